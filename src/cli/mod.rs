@@ -1,0 +1,5 @@
+//! Arguments in, exit code out.
+
+pub fn main() -> std::process::ExitCode {
+    todo!()
+}

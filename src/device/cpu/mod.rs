@@ -1,0 +1,1 @@
+//! Workloads on the host, with the same verification as on a GPU.

@@ -1,0 +1,1 @@
+//! Workloads on a GPU, through the CUDA driver and cuBLASLt.

@@ -1,0 +1,9 @@
+//! Finds devices and runs workloads on them. A back end returns evidence, and `steps` judges nothing
+//! but turns it into metrics.
+
+pub mod cpu;
+pub mod cuda;
+pub mod discovery;
+mod pace;
+
+pub use pace::Pace;

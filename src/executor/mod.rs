@@ -1,0 +1,1 @@
+//! Order, deadlines and signals.

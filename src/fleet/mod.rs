@@ -1,0 +1,1 @@
+//! Runs a scenario on many nodes through Slurm or Kubernetes.

@@ -1,0 +1,63 @@
+//! Readings from NVML and the host.
+
+use std::sync::mpsc::Receiver;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::{Device, Fault, Reading};
+
+/// Names one step's stretch of sampling on one device. Several can be open at once.
+pub type WindowId = usize;
+
+/// Whose memory `process_memory_mib` counts. Descendants are included.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Watched {
+    Pid(u32),
+    /// Processes with this in their command line, other than runplan's own and its ancestors.
+    Matching(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Request {
+    /// Samples now and then every `interval`. Error counters count from the close of the last
+    /// window if none is open (or from the sampler's start), so that nothing falls between steps.
+    Open { window: WindowId, interval: Duration, watched: Option<Watched>, measuring: bool },
+    /// Set-up and warm-up are over: samples now, and starts energy and the shares of time.
+    Measure { window: WindowId },
+    /// Samples a last time and answers with `Closed`.
+    Close { window: WindowId },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Report {
+    /// One reading for each of `model::telemetry::SERIES`.
+    Sample {
+        window: WindowId,
+        measured: bool,
+        readings: Vec<Reading>,
+    },
+    /// Sent within a sample of its being raised, and before the `Closed` of any window that was open.
+    Xid(u64),
+    Closed {
+        window: WindowId,
+        totals: Totals,
+    },
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Totals {
+    /// One reading for each of `model::telemetry::SCALARS`.
+    pub scalars: Vec<Reading>,
+    /// The time that the shares are of.
+    pub measured_s: f64,
+    /// The part of `thermal_throttle_pct` in which the hardware's own thermal slowdown was set.
+    pub hw_thermal_pct: f64,
+    /// Processes that used the GPU in this window, other than the step's own worker: `python (PID 12)`.
+    pub other_processes: Vec<String>,
+}
+
+/// Samples `device` until `requests` closes, or the device is lost.
+pub fn serve(_device: &Device, _requests: &Receiver<Request>, _report: &dyn Fn(Report)) -> Result<(), Fault> {
+    todo!()
+}

@@ -1,0 +1,5 @@
+//! Statistics and judging.
+
+mod expectation;
+
+pub use expectation::{Expectation, Guard};

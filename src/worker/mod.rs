@@ -1,0 +1,1 @@
+//! The child side: runs one job and sends its events.

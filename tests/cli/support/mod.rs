@@ -1,0 +1,9 @@
+//! Runs the binary in a scratch folder and reads what it leaves.
+
+// Which of these a build uses depends on the topics.
+#![allow(dead_code)]
+
+mod run;
+
+#[allow(unused_imports)]
+pub use run::{Finished, Row, Runplan, Started, wait_until};
