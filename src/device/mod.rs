@@ -5,5 +5,6 @@ pub mod cpu;
 pub mod cuda;
 pub mod discovery;
 mod pace;
+pub mod random;
 
 pub use pace::Pace;
