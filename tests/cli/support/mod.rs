@@ -4,6 +4,9 @@
 #![allow(dead_code)]
 
 mod run;
+mod standin;
 
 #[allow(unused_imports)]
 pub use run::{Finished, Row, Runplan, Started, wait_until};
+#[allow(unused_imports)]
+pub use standin::{Call, Standin};
