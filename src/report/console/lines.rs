@@ -1,0 +1,144 @@
+//! The lines that stay on the console as a run goes: its heading, finished steps, notes and readings.
+
+use std::collections::{HashMap, HashSet};
+use std::time::SystemTime;
+
+use console::{measure_text_width, style};
+use indexmap::IndexMap;
+
+use super::sheet::{Sheet, colour, label, pad};
+use crate::model::{Backend, DeviceId, Header, Machine, PlanRecord, RUN_STEP, Status, StepResult, telemetry};
+use crate::report::{figures, findings, text};
+
+/// Longer names push their own line out, and not every other.
+const WIDEST_NAME: usize = 28;
+const READINGS_PER_HEADER: usize = 40;
+const READINGS: [(&str, &str); 7] = [
+    ("utilization_pct", "busy %"),
+    ("memory_used_mib", "used MiB"),
+    ("process_memory_mib", "process MiB"),
+    ("power_w", "power W"),
+    ("temperature_c", "temp °C"),
+    ("sm_clock_mhz", "SM MHz"),
+    ("memory_clock_mhz", "mem MHz"),
+];
+
+#[derive(Default)]
+pub struct Lines {
+    every_check: bool,
+    kinds: HashMap<String, String>,
+    name_width: usize,
+    xids: HashSet<(DeviceId, u64)>,
+    readings: usize,
+}
+
+/// The width of the column of step names.
+pub fn name_width(plan: &PlanRecord) -> usize {
+    plan.steps.iter().map(|step| measure_text_width(&step.name)).max().unwrap_or(0).min(WIDEST_NAME)
+}
+
+/// One series of a telemetry sample.
+pub fn reading(values: &[Option<f64>], series: &str) -> Option<f64> {
+    *values.get(telemetry::SERIES.iter().position(|metric| metric.name == series)?)?
+}
+
+impl Lines {
+    pub fn new(every_check: bool) -> Self {
+        Self { every_check, ..Self::default() }
+    }
+
+    pub fn heading(&mut self, sheet: &mut Sheet, header: &Header, plan: &PlanRecord, machine: &Machine) {
+        self.kinds = plan.steps.iter().map(|step| (step.name.clone(), step.kind.clone())).collect();
+        self.name_width = name_width(plan);
+        let title = text::line(if plan.name.is_empty() { &header.scenario } else { &plan.name });
+        let versions =
+            [("runplan", Some(&header.version)), ("driver", machine.driver.as_ref()), ("CUDA", machine.cuda.as_ref())];
+        let versions: Vec<_> =
+            versions.iter().filter_map(|(name, version)| Some(format!("{name} {}", (*version)?))).collect();
+        let versions = format!("({})", text::line(&versions.join(", ")));
+        sheet.line("", format!("{} on {} {}", style(title).bold(), text::line(&header.host), style(versions).dim()));
+        let mut models: IndexMap<String, Vec<String>> = IndexMap::new();
+        for device in &machine.devices {
+            let memory = device.memory_mib.map(|mib| format!(", {} GiB", figures::round(mib as f64 / 1024.0)));
+            let power = device.power_limit_w.map(|watts| format!(", {watts:.0} W"));
+            let model =
+                format!("{}{}{}", text::line(&device.name), memory.unwrap_or_default(), power.unwrap_or_default());
+            models.entry(model).or_default().push(device.id.to_string());
+        }
+        for (model, devices) in models {
+            sheet.line("", format!("{}: {model}", devices.join(" ")));
+        }
+        if machine.backend == Some(Backend::Cpu) {
+            sheet.line("", colour(Status::Warn).apply_to("Testing the CPU, and no GPU."));
+        }
+        sheet.gap();
+    }
+
+    pub fn step(&self, sheet: &mut Sheet, result: &StepResult, seconds: Option<f64>) {
+        let kind = self.kinds.get(&result.step).map_or("", String::as_str);
+        let mut rows = figures::rows(kind, result);
+        if rows.len() > 1
+            && rows
+                .iter()
+                .all(|row| row.status == Status::Skip && row.figures.is_empty() && row.remark == rows[0].remark)
+        {
+            rows.truncate(1);
+            rows[0].device = DeviceId::Host;
+        }
+        let name = pad(&text::line(&result.step), self.name_width);
+        let time = style(format!("{:>7}", seconds.map(text::duration).unwrap_or_default())).dim();
+        for row in rows {
+            let device = if row.device == DeviceId::Host { String::new() } else { row.device.to_string() };
+            let tone = if row.status > Status::Pass { colour(row.status) } else { colour(Status::Skip) };
+            let said = match (row.figures.is_empty(), row.remark.is_empty()) {
+                (_, true) => row.figures,
+                (true, false) => tone.apply_to(row.remark).to_string(),
+                (false, false) => format!("{}; {}", row.figures, tone.apply_to(row.remark)),
+            };
+            sheet.line(format!("{}{name}  {device:4} {time}  ", label(row.status)), said);
+            if self.every_check {
+                Self::checks(sheet, result, row.device);
+            }
+        }
+    }
+
+    fn checks(sheet: &mut Sheet, result: &StepResult, device: DeviceId) {
+        for verdict in result.checks.iter().filter(|verdict| verdict.device == device) {
+            let said = match text::first_line(&verdict.message) {
+                message if message.is_empty() => findings::values(verdict),
+                message => message.into_owned(),
+            };
+            let said = if said.is_empty() { said } else { format!(": {}", style(said).dim()) };
+            sheet.line(format!("       {}", label(verdict.status)), format!("{}{said}", text::line(&verdict.check)));
+        }
+    }
+
+    pub fn note(&self, sheet: &mut Sheet, step: &str, note: &str) {
+        let subject = if step == RUN_STEP { String::new() } else { format!("{}: ", text::line(step)) };
+        sheet.line(format!("{}   ", style("note").cyan()), format!("{subject}{}", text::line(note)));
+    }
+
+    /// Once for each device and code, since a broken GPU repeats itself.
+    pub fn xid(&mut self, sheet: &mut Sheet, device: DeviceId, code: u64) {
+        if self.xids.insert((device, code)) {
+            self.note(sheet, RUN_STEP, &format!("{device} raised Xid {code}"));
+        }
+    }
+
+    pub fn reading(&mut self, sheet: &mut Sheet, time: SystemTime, device: DeviceId, values: &[Option<f64>]) {
+        if self.readings.is_multiple_of(READINGS_PER_HEADER) {
+            let titles = READINGS.map(|(_, title)| title).join("  ");
+            sheet.whole_line("", style(format!("time (UTC)  GPU   {titles}")).bold());
+        }
+        self.readings += 1;
+        let cells = READINGS.map(|(series, title)| {
+            let cell = reading(values, series).map_or("-".into(), |value| format!("{value:.0}"));
+            format!("{cell:>width$}", width = title.chars().count())
+        });
+        let time = humantime::format_rfc3339_millis(time).to_string();
+        sheet.whole_line(
+            "",
+            format!("{}  {device:4}  {}", &time["2000-01-01T".len()..][.."00:00:00.0".len()], cells.join("  ")),
+        );
+    }
+}

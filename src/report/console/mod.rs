@@ -1,0 +1,78 @@
+//! What a run shows as it goes, and at its end.
+
+mod board;
+mod lines;
+mod output;
+mod screen;
+mod sheet;
+
+use std::io::{self, Write};
+
+use lines::Lines;
+use output::{Output, Stream};
+use sheet::Sheet;
+
+use super::{Presentation, Summary, text};
+use crate::model::{Event, Exit, RUN_STEP, Record};
+
+pub struct Console {
+    output: Output,
+    lines: Lines,
+    readings: bool,
+}
+
+impl Console {
+    pub fn start(presentation: &Presentation) -> io::Result<Self> {
+        let lines = Lines::new(presentation.every_check);
+        Ok(Self { output: Output::start(!presentation.readings)?, lines, readings: presentation.readings })
+    }
+
+    /// `summary` is what came before `record`.
+    pub fn observe(&mut self, record: &Record, summary: &Summary) {
+        let mut sheet = Sheet::default();
+        match &record.event {
+            Event::Plan(plan) => self.lines.heading(&mut sheet, &summary.header, plan, &summary.machine),
+            // The run's own verdicts wait for the last screen, which has their messages.
+            Event::StepFinished(result) if result.step != RUN_STEP => {
+                let started = summary.timings.get(&result.step).and_then(|timing| timing.started);
+                self.lines.step(&mut sheet, result, started.map(|started| record.t - started));
+            }
+            Event::Sample { device, values, .. } if self.readings => {
+                self.lines.reading(&mut sheet, summary.clock().at(record.t), *device, values);
+            }
+            Event::Xid { device, code } => self.lines.xid(&mut sheet, *device, *code),
+            Event::Note { step, text } => self.lines.note(&mut sheet, step, text),
+            _ => {}
+        }
+        self.output.show(record, sheet);
+    }
+
+    pub fn complain(&self, message: String) {
+        self.output.say(Stream::Error, format!("runplan: {}\n", text::line(&message)));
+    }
+
+    pub fn finish(self, summary: &Summary, dir: &str) {
+        if summary.exit() == Exit::Usage {
+            self.output.say(Stream::Error, screen::mistakes(summary));
+        } else {
+            self.output.say(Stream::Out, screen::last(summary, dir).render(output::width()));
+        }
+        self.output.close();
+    }
+}
+
+/// Shows a stored run. No load is running, so this may wait for its reader.
+pub fn replay(summary: &Summary, dir: &str, presentation: &Presentation) {
+    if summary.exit() == Exit::Usage {
+        let _ = io::stderr().write_all(screen::mistakes(summary).as_bytes());
+        return;
+    }
+    let mut sheet = Sheet::default();
+    let mut lines = Lines::new(presentation.every_check);
+    lines.heading(&mut sheet, &summary.header, &summary.plan, &summary.machine);
+    for result in summary.results.iter().filter(|result| result.step != RUN_STEP) {
+        lines.step(&mut sheet, result, summary.span(&result.step).map(|(started, finished)| finished - started));
+    }
+    let width = output::width();
+    let _ = io::stdout().write_all((sheet.render(width) + &screen::last(summary, dir).render(width)).as_bytes());
+}

@@ -1,0 +1,115 @@
+//! The few figures that sum up one step on one device.
+
+use std::collections::BTreeMap;
+
+use super::text;
+use crate::model::{DeviceId, Measurement, Num, Status, StepResult, Verdict};
+
+/// The built-in check whose message says how much was verified.
+const VERIFIED: &str = "work was done and verified";
+const MOST_COMMAND_METRICS: usize = 3;
+
+/// A metric, and how to show its value.
+type Headline = (&'static str, &'static str);
+
+fn headlines(kind: &str) -> &'static [Headline] {
+    const POWER: Headline = ("power_w.mean", "{} W");
+    const HEAT: Headline = ("temperature_c.max", "{} °C");
+    const BUSY: Headline = ("utilization_pct.mean", "{}% busy");
+    match kind {
+        "matmul" => &[("tflops.mean", "{} TFLOPS"), POWER, HEAT],
+        "pipeline" => {
+            &[("streamed_ms", "{} ms"), ("speedup", "{}x serial"), ("link_efficiency_pct", "{}% of the link")]
+        }
+        "cores" => &[("sms_tested", "{} SMs"), ("slowest_sm_pct", "slowest at {}%")],
+        "memory" => &[("tested_pct", "{}% tested"), ("read_gbps", "read {} GB/s"), ("write_gbps", "write {} GB/s")],
+        "bandwidth" => &[
+            ("h2d_gbps", "up {} GB/s"),
+            ("d2h_gbps", "down {} GB/s"),
+            ("d2d_gbps", "on device {} GB/s"),
+            ("peer_gbps", "peer {} GB/s"),
+        ],
+        "health" => &[
+            ("remapped_rows", "{} remapped rows"),
+            ("retired_pages", "{} retired pages"),
+            ("nvlinks_up", "{} NVLinks"),
+            ("power_limit_pct", "power limit {}%"),
+        ],
+        "monitor" => {
+            &[BUSY, ("memory_used_mib.max", "{} MiB"), ("process_memory_mib.max", "process {} MiB"), POWER, HEAT]
+        }
+        "command" => &[("exit_code", "exit {}"), BUSY, POWER, HEAT],
+        _ => &[],
+    }
+}
+
+/// One step on one device.
+pub struct Row {
+    pub device: DeviceId,
+    pub status: Status,
+    /// `687 TFLOPS, 698 W, 64 °C`.
+    pub figures: String,
+    /// What was verified, which check did not pass, or why the step was skipped.
+    pub remark: String,
+}
+
+/// A row for each device that has a verdict, or a figure worth showing. A step with neither has one for `host`.
+pub fn rows(kind: &str, result: &StepResult) -> Vec<Row> {
+    let mut devices: BTreeMap<DeviceId, (Vec<&Verdict>, Vec<&Measurement>)> = BTreeMap::new();
+    result.checks.iter().for_each(|verdict| devices.entry(verdict.device).or_default().0.push(verdict));
+    result.metrics.iter().for_each(|metric| devices.entry(metric.device).or_default().1.push(metric));
+    let mut rows = Vec::new();
+    for (device, (checks, metrics)) in devices {
+        let figures = figures(kind, &metrics);
+        let worst = checks.iter().map(|verdict| verdict.status).max();
+        if worst.is_some() || !figures.is_empty() {
+            let status = worst.unwrap_or(Status::Skip);
+            let remark =
+                if status == Status::Skip && !figures.is_empty() { String::new() } else { remark(status, &checks) };
+            rows.push(Row { device, status, figures, remark });
+        }
+    }
+    if rows.is_empty() {
+        rows.push(Row { device: DeviceId::Host, status: Status::Skip, figures: String::new(), remark: String::new() });
+    }
+    rows
+}
+
+fn figures(kind: &str, metrics: &[&Measurement]) -> String {
+    let mut parts: Vec<String> = headlines(kind)
+        .iter()
+        .filter_map(|(name, form)| {
+            let measurement = metrics.iter().find(|measurement| measurement.metric == *name)?;
+            Some(form.replace("{}", &round(measurement.value.0)))
+        })
+        .collect();
+    if kind == "command" {
+        let own = metrics.iter().filter_map(|measurement| {
+            let name = measurement.metric.strip_suffix(".last")?;
+            let is_own = crate::model::telemetry::metric(name).is_none();
+            is_own.then(|| format!("{} {}", text::line(name), measurement.value))
+        });
+        parts.extend(own.take(MOST_COMMAND_METRICS));
+    }
+    parts.join(", ")
+}
+
+fn remark(status: Status, checks: &[&Verdict]) -> String {
+    let worst: Vec<_> = checks.iter().filter(|verdict| verdict.status == status).collect();
+    let message = |verdict: &&&Verdict| text::first_line(&verdict.message).into_owned();
+    match (status, &worst[..]) {
+        (Status::Pass, _) => worst.iter().find(|verdict| verdict.check == VERIFIED).map(message).unwrap_or_default(),
+        (Status::Skip, _) | (_, []) => worst.first().map(message).unwrap_or_default(),
+        (_, [only]) => format!("not met: {}", text::line(&only.check)),
+        (_, [first, rest @ ..]) => format!("not met: {}, and {} more", text::line(&first.check), rest.len()),
+    }
+}
+
+/// About three significant digits, and every digit before the point.
+pub fn round(value: f64) -> String {
+    if !value.is_normal() || value.abs() < 1e-4 {
+        return Num(value).to_string();
+    }
+    let scale = 10_f64.powi((2 - value.abs().log10().floor() as i32).max(0));
+    Num((value * scale).round() / scale).to_string()
+}

@@ -1,0 +1,112 @@
+//! `junit.xml`: a suite for each step, and a case for each device and check.
+
+use std::collections::HashMap;
+use std::fmt::Write as _;
+use std::io::{self, Write};
+
+use indexmap::IndexMap;
+use junit_report::{Duration, Report, TestCase, TestCaseBuilder, TestSuite};
+
+use super::{Summary, findings, text};
+use crate::model::{Status, Verdict};
+
+/// In characters. CI servers refuse a file with a very large node.
+const LONGEST_TEXT: usize = 16_000;
+const LONGEST_NAME: usize = 500;
+
+pub fn write(out: &mut dyn Write, suites: impl IntoIterator<Item = TestSuite>) -> io::Result<()> {
+    let mut report = Report::new();
+    report.add_testsuites(suites);
+    report.write_xml(&mut *out).map_err(io::Error::other)?;
+    out.write_all(b"\n")
+}
+
+/// The suites of one run. `prefix` goes before every name, which keeps the cases of several runs apart.
+pub fn suites(summary: &Summary, prefix: &str) -> Vec<TestSuite> {
+    suites_with(summary, &[], prefix)
+}
+
+/// The same for a summary that is not closed: what is outstanding shows as errors.
+pub(super) fn suites_so_far(summary: &Summary) -> Vec<TestSuite> {
+    suites_with(summary, &summary.outstanding(), "")
+}
+
+fn suites_with(summary: &Summary, more: &[crate::model::StepResult], prefix: &str) -> Vec<TestSuite> {
+    let clock = summary.clock();
+    let mut names = Names::default();
+    let mut suites = IndexMap::new();
+    for result in summary.results.iter().chain(more) {
+        let (started, finished) = summary.span(&result.step).unwrap_or_default();
+        let suite = suites.entry(&result.step).or_insert_with(|| TestSuite {
+            name: name(&format!("{prefix}{}", result.step)),
+            package: name(summary.title()),
+            timestamp: clock.at(started).into(),
+            hostname: name(&summary.header.host),
+            testcases: Vec::new(),
+            system_out: None,
+            system_err: None,
+        });
+        // A suite's time is the sum of its cases', so they share the step's.
+        let share = (finished - started) / result.checks.len().max(1) as f64;
+        let time = Duration::milliseconds((share.min(1e9) * 1e3).round() as i64);
+        for verdict in &result.checks {
+            let case_name = names.unique(name(&format!("{} [{}] {}", suite.name, verdict.device, verdict.check)));
+            let case = case(&case_name, time, verdict);
+            suite.add_testcase(TestCase { classname: Some(suite.name.clone()), ..case });
+        }
+    }
+    suites.into_values().collect()
+}
+
+fn name(text: &str) -> String {
+    text::shorten(&text::line(text), LONGEST_NAME).into_owned()
+}
+
+/// How often each name has been asked for. CI servers drop a case whose name they have seen.
+#[derive(Default)]
+struct Names(HashMap<String, usize>);
+
+impl Names {
+    fn unique(&mut self, name: String) -> String {
+        let uses = self.0.entry(name.clone()).and_modify(|uses| *uses += 1).or_insert(1);
+        match *uses {
+            1 => name,
+            uses => self.unique(format!("{name} ({uses})")),
+        }
+    }
+}
+
+fn case(case_name: &str, time: Duration, verdict: &Verdict) -> TestCase {
+    let values = findings::values(verdict);
+    let brief = || {
+        let parts = [values.as_str(), &text::first_line(&verdict.message)].map(str::to_owned);
+        name(&parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(": "))
+    };
+    let account = text::cdata(&text::shorten(&account(verdict, &values), LONGEST_TEXT));
+    let case = match verdict.status {
+        Status::Fail => TestCaseBuilder::failure(case_name, time, "fail", &brief()).set_trace(&account).build(),
+        Status::Error => TestCaseBuilder::error(case_name, time, "error", &brief()).set_trace(&account).build(),
+        Status::Skip => TestCase { time, ..TestCase::skipped_with_cause(case_name, "skip", &brief()) },
+        Status::Pass | Status::Warn => TestCase::success(case_name, time),
+    };
+    let system_out = if verdict.status.is_bad() { text::cdata(&values) } else { account };
+    TestCase { system_out: Some(system_out).filter(|out| !out.is_empty()), ..case }
+}
+
+/// All that is known of a verdict, a line each.
+fn account(verdict: &Verdict, values: &str) -> String {
+    let mut account = String::new();
+    if verdict.status == Status::Warn {
+        account.push_str("WARNING: this check was not met\n");
+    }
+    for line in [values, verdict.message.trim_end()].into_iter().filter(|line| !line.is_empty()) {
+        let _ = writeln!(account, "{line}");
+    }
+    if let Some(source) = verdict.source.as_ref().filter(|_| verdict.status > Status::Pass) {
+        let _ = writeln!(account, "{source}: {}", source.text.trim());
+    }
+    if let Some(cause) = verdict.cause {
+        let _ = writeln!(account, "Likely cause: {}\nNext step: {}", cause.part(), cause.next_step());
+    }
+    account.trim_end().to_owned()
+}

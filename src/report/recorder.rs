@@ -1,0 +1,221 @@
+//! Feeds a run's records to the journal and the reports, as they happen or from a stored journal.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::time::Instant;
+
+use super::console::{self, Console};
+use super::folder::{self, CHECKS, JOURNAL, JUNIT, Lock, METRICS, RESULT, TELEMETRY};
+use super::mask::Mask;
+use super::tables::{self, Telemetry};
+use super::{FolderError, Presentation, Summary, journal, junit, markdown, result};
+use crate::model::{
+    Cause, DeviceId, Ending, Event, Exit, Header, RUN_STEP, Record, Secrets, Status, StepResult, Verdict,
+};
+
+/// After `junit.xml` is rewritten, it rests this many times as long as that took. Each rewrite costs
+/// as much as the plan is long, so without the rest a long plan would cost its square.
+const JUNIT_REST: u32 = 50;
+
+/// Writes a run's journal and reports as it happens. It holds the folder's lock.
+pub struct Recorder {
+    dir: PathBuf,
+    mask: Mask,
+    journal: journal::Writer,
+    telemetry: Telemetry<File>,
+    reports: Reports,
+    console: Console,
+    step_summary: Option<PathBuf>,
+    junit_is_stale: bool,
+    junit_rests_until: Instant,
+    _lock: Lock,
+}
+
+impl Recorder {
+    /// Makes and locks `dir`, moves an earlier run aside, makes `logs/`, journals `Begin` and writes
+    /// a `junit.xml` that is not green.
+    pub fn start(
+        dir: &Path,
+        mut header: Header,
+        secrets: Secrets,
+        presentation: Presentation,
+    ) -> Result<Self, FolderError> {
+        let mut mask = Mask::default();
+        mask.extend(&secrets);
+        mask.consider_arguments(&header.args);
+        mask.header(&mut header);
+        let lock = folder::claim(dir)?;
+        let unwritable = |error| folder::unwritable(dir, error);
+        let journal = journal::Writer::create(dir, &header).map_err(unwritable)?;
+        let begin = Record { t: 0.0, event: Event::Begin(header) };
+        let mut reports = Reports::default();
+        reports.apply(begin.clone());
+        write_junit_so_far(dir, &reports.summary).map_err(unwritable)?;
+        let mut telemetry = Telemetry::new(File::create(dir.join(TELEMETRY)).map_err(unwritable)?);
+        telemetry.observe(&begin);
+        let console =
+            Console::start(&presentation).map_err(|error| FolderError(format!("cannot start a thread: {error}")))?;
+        Ok(Self {
+            dir: dir.into(),
+            mask,
+            journal,
+            telemetry,
+            reports,
+            console,
+            step_summary: presentation.step_summary,
+            junit_is_stale: false,
+            junit_rests_until: Instant::now(),
+            _lock: lock,
+        })
+    }
+
+    /// Masks these too, from now on and in the command line that is already in the journal.
+    pub fn mask(&mut self, secrets: &Secrets) {
+        self.mask.extend(secrets);
+        let header = &mut self.reports.summary.header;
+        let before = header.clone();
+        self.mask.header(header);
+        if *header != before {
+            self.journal.replace_header(header);
+        }
+    }
+
+    /// Never waits for the console. An error means that the journal cannot be written; the record
+    /// still reaches the console and the other reports.
+    pub fn record(&mut self, mut record: Record) -> io::Result<()> {
+        self.mask.event(&mut record.event);
+        let journaled = self.journal.append(&record);
+        self.junit_is_stale |=
+            matches!(record.event, Event::Plan(_) | Event::StepStarted { .. } | Event::StepFinished(_));
+        self.telemetry.observe(&record);
+        self.console.observe(&record, &self.reports.summary);
+        self.reports.apply(record);
+        journaled
+    }
+
+    /// Writes out what is buffered. The executor calls it whenever it is about to wait, and at least
+    /// once a second.
+    pub fn flush(&mut self) -> io::Result<()> {
+        let journaled = self.journal.flush();
+        self.telemetry.flush();
+        let now = Instant::now();
+        // Only `finish` may write a green file, once every other report is in place.
+        if self.junit_is_stale && now >= self.junit_rests_until && self.reports.summary.ending.is_none() {
+            // If this fails, the file that stays is not green either, and `finish` tries again.
+            self.junit_is_stale = write_junit_so_far(&self.dir, &self.reports.summary).is_err();
+            self.junit_rests_until = now + now.elapsed() * JUNIT_REST;
+        }
+        journaled
+    }
+
+    /// After `End`: writes the remaining reports and the last screen, within a bounded wait for the
+    /// console. Returns the run's exit, which is not `Pass` if a report is missing.
+    pub fn finish(mut self) -> Exit {
+        let streamed = [(JOURNAL, self.journal.flush()), (TELEMETRY, self.telemetry.finish())];
+        let mut failures: Vec<_> =
+            streamed.into_iter().filter_map(|(name, outcome)| Some((name, outcome.err()?))).collect();
+        self.reports.summary.close();
+        failures.extend(self.reports.write_all_but_junit(&self.dir));
+        if failures.is_empty() {
+            failures.extend(self.reports.write_junit(&self.dir).err().map(|error| (JUNIT, error)));
+        }
+        if !failures.is_empty() {
+            self.admit(&failures);
+        }
+        let summary = &self.reports.summary;
+        if let Some(path) = &self.step_summary
+            && let Err(error) = markdown::append(path, summary)
+        {
+            self.console.complain(format!("cannot add to GITHUB_STEP_SUMMARY, {}: {error}", path.display()));
+        }
+        let mut dir = self.dir.display().to_string();
+        self.mask.text(&mut dir);
+        self.console.finish(summary, &dir);
+        summary.exit()
+    }
+
+    /// Makes files that could not be written an error of the run, in every file that still can be.
+    fn admit(&mut self, failures: &[(&str, io::Error)]) {
+        let checks = failures.iter().map(|(name, error)| {
+            let message = format!("cannot write {}: {error}", self.dir.join(name).display());
+            Verdict::new(DeviceId::Host, format!("{name} was written"), Status::Error, message).blame(Cause::Setup)
+        });
+        let result = StepResult { step: RUN_STEP.into(), checks: checks.collect(), metrics: Vec::new() };
+        let t = self.reports.summary.elapsed;
+        let _ = self.record(Record { t, event: Event::StepFinished(result) });
+        if let Some(ending) = self.reports.summary.ending.clone() {
+            let _ =
+                self.record(Record { t, event: Event::End(Ending { exit: self.reports.summary.exit(), ..ending }) });
+        }
+        let _ = self.journal.flush();
+        let _ = self.reports.write_junit(&self.dir);
+        for (name, _) in self.reports.write_all_but_junit(&self.dir) {
+            // The version from a moment ago may say that the run passed.
+            let _ = fs::remove_file(self.dir.join(name));
+        }
+    }
+}
+
+fn write_junit_so_far(dir: &Path, summary: &Summary) -> io::Result<()> {
+    folder::replace(&dir.join(JUNIT), |out| junit::write(out, junit::suites_so_far(summary)))
+}
+
+/// What the files that are written at the end are made from.
+#[derive(Default)]
+struct Reports {
+    summary: Summary,
+}
+
+impl Reports {
+    fn apply(&mut self, record: Record) {
+        self.summary.apply(record);
+    }
+
+    fn write_junit(&self, dir: &Path) -> io::Result<()> {
+        folder::replace(&dir.join(JUNIT), |out| junit::write(out, junit::suites(&self.summary, "")))
+    }
+
+    /// One file that fails does not stop the others.
+    fn write_all_but_junit(&self, dir: &Path) -> Vec<(&'static str, io::Error)> {
+        let summary = &self.summary;
+        let file = |name, write: &dyn Fn(&mut dyn Write) -> io::Result<()>| {
+            folder::replace(&dir.join(name), write).err().map(|error| (name, error))
+        };
+        let failures = [
+            file(CHECKS, &|out| tables::write(out, &tables::CHECK_COLUMNS, tables::check_rows(summary))),
+            file(METRICS, &|out| tables::write(out, &tables::METRIC_COLUMNS, tables::metric_rows(summary))),
+            file(RESULT, &|out| result::write(out, summary)),
+        ];
+        failures.into_iter().flatten().collect()
+    }
+}
+
+/// `runplan report`: rebuilds every report from the journal and prints the last screen. Returns the
+/// run's exit; a run that never ended is not a pass.
+pub fn rebuild(dir: &Path, presentation: Presentation) -> Result<Exit, FolderError> {
+    journal::expect_in(dir)?;
+    let _lock = folder::lock(dir)?;
+    let unwritable = |name, error| folder::unwritable(&dir.join(name), error);
+    let mut reports = Reports::default();
+    let replayed = folder::replace(&dir.join(TELEMETRY), |out| {
+        let mut telemetry = Telemetry::new(out);
+        let replay = |record| {
+            telemetry.observe(&record);
+            reports.apply(record);
+        };
+        journal::read(dir, journal::Depth::Whole, replay).map_err(io::Error::other)?;
+        telemetry.finish()
+    });
+    replayed.map_err(|error| error.downcast().unwrap_or_else(|error| unwritable(TELEMETRY, error)))?;
+    reports.summary.close();
+    if let Some((name, error)) = reports.write_all_but_junit(dir).pop() {
+        return Err(unwritable(name, error));
+    }
+    reports.write_junit(dir).map_err(|error| unwritable(JUNIT, error))?;
+    if let Some(path) = &presentation.step_summary {
+        markdown::append(path, &reports.summary).map_err(|error| folder::unwritable(path, error))?;
+    }
+    console::replay(&reports.summary, &dir.display().to_string(), &presentation);
+    Ok(reports.summary.exit())
+}
