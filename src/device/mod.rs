@@ -4,7 +4,10 @@
 pub mod cpu;
 pub mod cuda;
 pub mod discovery;
+pub mod nvml;
 mod pace;
+pub mod pci;
+mod peaks;
 pub mod random;
 
 pub use pace::Pace;

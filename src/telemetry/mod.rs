@@ -1,9 +1,20 @@
 //! Readings from NVML and the host.
 
+mod gpu;
+mod host;
+mod lineage;
+mod sampler;
+mod source;
+mod tenants;
+mod window;
+
 use std::sync::mpsc::Receiver;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+
+pub use source::{combine, count, possible};
+pub use tenants::other_processes;
 
 use crate::model::{Device, Fault, Reading};
 
@@ -58,6 +69,10 @@ pub struct Totals {
 }
 
 /// Samples `device` until `requests` closes, or the device is lost.
-pub fn serve(_device: &Device, _requests: &Receiver<Request>, _report: &dyn Fn(Report)) -> Result<(), Fault> {
-    todo!()
+pub fn serve(device: &Device, requests: &Receiver<Request>, report: &dyn Fn(Report)) -> Result<(), Fault> {
+    if device.id.is_gpu() {
+        sampler::run(&mut gpu::GpuSource::open(device)?, requests, report)
+    } else {
+        sampler::run(&mut host::HostSource::open(), requests, report)
+    }
 }
