@@ -10,15 +10,15 @@ static const struct {
     {"gpus", "1"},
     {"driver", "580.65.06"}, /* Empty: no kernel module. */
     {"cuda", "13000"},
-    {"cublaslt", "12"},      /* The number that ends the library's name. */
-    {"lacks", ""},           /* A library or a symbol, as a shell pattern. Repeatable. */
-    {"cuda_reversed", "0"},  /* CUDA numbers the GPUs backwards. */
-    {"host_pids", "0"},      /* NVML lists PIDs of another namespace. */
-    {"unbound_gpus", "0"},   /* More GPUs on the bus, with no driver. */
-    {"vfio_gpus", "0"},      /* More GPUs on the bus, passed to a virtual machine. */
-    {"trace", "0"},          /* Trace every call, and not only the sabotaged ones. */
+    {"cublaslt", "12"},     /* The number that ends the library's name. */
+    {"lacks", ""},          /* A library or a symbol, as a shell pattern. Repeatable. */
+    {"cuda_reversed", "0"}, /* CUDA numbers the GPUs backwards. */
+    {"host_pids", "0"},     /* NVML lists PIDs of another namespace. */
+    {"unbound_gpus", "0"},  /* More GPUs on the bus, with no driver. */
+    {"vfio_gpus", "0"},     /* More GPUs on the bus, passed to a virtual machine. */
+    {"trace", "0"},         /* Trace every call, and not only the sabotaged ones. */
 
-    /* What a GPU is. Its clocks are so low that the host can keep up with its rated speed. */
+    /* What a GPU is. Its SM clock is so low that the host can keep up with its rated speed. */
     {"name", "NVIDIA H100 80GB HBM3"}, /* `\xff` is that byte. */
     {"brand", "14"},                   /* nvmlBrandType_t: 5 is GeForce. */
     {"compute_capability", "9.0"},
@@ -26,7 +26,7 @@ static const struct {
     {"memory_mib", "256"},
     {"memory_bus_width", "5120"},
     {"max_sm_clock_mhz", "1"},
-    {"max_memory_clock_mhz", "2"},
+    {"max_memory_clock_mhz", "2619"},
     {"max_pcie_gen", "5"},
     {"max_pcie_width", "16"},
     {"default_power_limit_w", "700"},
@@ -45,7 +45,7 @@ static const struct {
     {"temperature_c", "35|65"},
     {"memory_temperature_c", "40|70"},
     {"sm_clock_mhz", "1"},
-    {"memory_clock_mhz", "2"},
+    {"memory_clock_mhz", "2619"},
     {"pcie_gen", "5"},
     {"pcie_width", "16"},
     {"slowdown", "0x1|0x4"}, /* The clock event bits. */

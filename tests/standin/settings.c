@@ -38,7 +38,8 @@ static const char *default_of(const char *key) {
 }
 
 static bool is_call(const char *key) {
-    return !default_of(key) && (!strncmp(key, "nvml", 4) || (!strncmp(key, "cu", 2) && !strchr("d_", key[2])) || *key == '*');
+    return !default_of(key) &&
+           (!strncmp(key, "nvml", 4) || (!strncmp(key, "cu", 2) && !strchr("d_", key[2])) || *key == '*');
 }
 
 /* `2s`, `2s-3s`, `CALL#5` or `CALL#5-6`. In a rule on a call, CALL may be left out. */

@@ -118,7 +118,8 @@ int standin_enter(const char *call, int gpu, int failure, int lost) {
         raise(SIGSEGV);
     }
     if (sscanf(sabotage, "slow:%lf", &delay) == 1) standin_sleep(delay);
-    else if (!healthy) standin_die("%s: `%s` is none of ok, fail, fail:CODE, hang, crash, slow:SECONDS", call, sabotage);
+    else if (!healthy)
+        standin_die("%s: `%s` is none of ok, fail, fail:CODE, hang, crash, slow:SECONDS", call, sabotage);
     return gpu != NO_GPU && standin_number(gpu, "lost") ? lost : 0;
 }
 

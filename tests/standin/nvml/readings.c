@@ -42,7 +42,8 @@ int nvmlDeviceGetCurrentClocksEventReasons(Device device, unsigned long long *bi
 static int energy(Device device, unsigned long long *millijoules) {
     if (*standin_text(device->gpu, "energy_j")) return read_u64(device, "energy_j", 1000, millijoules);
     TRY(availability(device, "power_w"));
-    *millijoules = (unsigned long long)(1e3 * (1e6 + standin_joules(device->gpu, standin_number(device->gpu, "power_w"))));
+    *millijoules =
+        (unsigned long long)(1e3 * (1e6 + standin_joules(device->gpu, standin_number(device->gpu, "power_w"))));
     return SUCCESS;
 }
 
@@ -209,10 +210,10 @@ static int read_field(Device device, struct field *field) {
         const char *key;
         double scale;
     } plain[] = {
-        {1, "ecc_enabled", 1},          {29, "retired_corrected", 1},     {30, "retired_uncorrected", 1},
-        {31, "retirement_pending", 1},  {82, "memory_temperature_c", 1},  {91, "nvlinks", 1},
-        {94, "pcie_replays", 1},        {142, "remapped_corrected", 1},   {143, "remapped_uncorrected", 1},
-        {144, "remap_pending", 1},      {145, "remap_failed", 1},         {185, "power_w", 1000},
+        {1, "ecc_enabled", 1},         {29, "retired_corrected", 1},    {30, "retired_uncorrected", 1},
+        {31, "retirement_pending", 1}, {82, "memory_temperature_c", 1}, {91, "nvlinks", 1},
+        {94, "pcie_replays", 1},       {142, "remapped_corrected", 1},  {143, "remapped_uncorrected", 1},
+        {144, "remap_pending", 1},     {145, "remap_failed", 1},        {185, "power_w", 1000},
         {186, "power_w", 1300}, /* Instant power overshoots the limit on a healthy card. */
     };
     field->type = U32;
@@ -222,7 +223,10 @@ static int read_field(Device device, struct field *field) {
     field->type = U64;
     switch (field->id) {
     case 3 ... 6: return ecc_errors(device, field->id % 2 == 0, field->id >= 5, &field->value);
-    case 38: case 45: case 52: case 59: return nvlink_errors(device, 0, field->id == 38, &field->value);
+    case 38:
+    case 45:
+    case 52:
+    case 59: return nvlink_errors(device, 0, field->id == 38, &field->value);
     case 83: return energy(device, &field->value);
     case 161 ... 163: return nvlink_errors(device, field->scope, field->id == 163, &field->value);
     default: return NOT_SUPPORTED;
