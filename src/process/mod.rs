@@ -1,12 +1,23 @@
 //! Runs commands: spawning, output and process trees.
 
+mod capture;
+mod keeper;
+mod mask;
+mod pid_file;
+mod scan;
+mod spawn;
+mod tree;
+
 use std::path::PathBuf;
-use std::sync::mpsc::Receiver;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use crate::model::{Num, Secrets};
+
+pub use keeper::{KILL_PATIENCE, keep};
+pub use spawn::is_ignored;
+pub use tree::{adopt_orphans, kill_orphans};
 
 /// Everything that a keeper needs to run one command.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -55,7 +66,7 @@ pub enum Report {
     },
     /// The log could not be written, for this reason, so the keeper is stopping the command.
     LogFailed(String),
-    /// The command and all of its descendants are gone. Nothing follows.
+    /// The command and all of its descendants are gone, but for `survivors`. Nothing follows.
     Ended(Ended),
     /// Nothing follows.
     Released {
@@ -75,23 +86,8 @@ pub struct Ended {
     pub keeper_signal: Option<i32>,
     /// Descendants that outlived it and were stopped: `sleep (PID 12)`. A few at most.
     pub leftovers: Vec<String>,
+    /// Those that KILL did not end within `KILL_PATIENCE`: stuck in a driver, or another user's.
+    pub survivors: Vec<String>,
     /// The end of its output, masked: a few KiB at most.
     pub tail: String,
-}
-
-/// The whole life of a keeper process. If `orders` closes, the executor is gone, and the tree is
-/// ended at once, unless it is detached.
-pub fn keep(_launch: &Launch, _orders: Receiver<Order>, _report: &(dyn Fn(Report) + Sync)) {
-    todo!()
-}
-
-/// Makes this process the parent of any descendant whose own parent dies.
-pub fn adopt_orphans() {
-    todo!()
-}
-
-/// Kills and reaps every descendant of this process, but for the `spared` children and their trees.
-/// It waits for a second at most.
-pub fn kill_orphans(_spared: &[u32]) {
-    todo!()
 }
