@@ -4,6 +4,7 @@ mod console;
 pub mod figures;
 pub mod findings;
 pub mod folder;
+pub mod html;
 mod journal;
 pub mod junit;
 mod markdown;

@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use super::console::{self, Console};
-use super::folder::{self, CHECKS, JOURNAL, JUNIT, Lock, METRICS, RESULT, TELEMETRY};
+use super::folder::{self, CHECKS, JOURNAL, JUNIT, Lock, METRICS, PAGE, RESULT, TELEMETRY};
+use super::html::{self, Traces};
 use super::mask::Mask;
 use super::tables::{self, Telemetry};
 use super::{FolderError, Presentation, Summary, journal, junit, markdown, result};
@@ -165,10 +166,12 @@ fn write_junit_so_far(dir: &Path, summary: &Summary) -> io::Result<()> {
 #[derive(Default)]
 struct Reports {
     summary: Summary,
+    traces: Traces,
 }
 
 impl Reports {
     fn apply(&mut self, record: Record) {
+        self.traces.observe(&record);
         self.summary.apply(record);
     }
 
@@ -186,6 +189,7 @@ impl Reports {
             file(CHECKS, &|out| tables::write(out, &tables::CHECK_COLUMNS, tables::check_rows(summary))),
             file(METRICS, &|out| tables::write(out, &tables::METRIC_COLUMNS, tables::metric_rows(summary))),
             file(RESULT, &|out| result::write(out, summary)),
+            file(PAGE, &|out| html::write(out, summary, &self.traces)),
         ];
         failures.into_iter().flatten().collect()
     }
