@@ -66,7 +66,7 @@ static const struct {
     {"retirement_pending", "unsupported"},
     {"nvlinks", "0"},       /* Ports. */
     {"nvlinks_up", "0"},    /* The first so many are active. */
-    {"nvlink_errors", "0"}, /* CRC errors on link 0. */
+    {"nvlink_errors", "0"}, /* Data CRC errors on link 0. */
     {"xid", ""},            /* Raised once, as the rule starts to hold. Repeatable. */
     {"process", ""},        /* `PID:MIB`, listed whether or not it exists. Repeatable. */
     {"live_process", ""},   /* `PID:MIB`, listed while it exists. Repeatable. */

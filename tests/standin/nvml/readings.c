@@ -193,7 +193,9 @@ int nvmlDeviceGetNvLinkState(Device device, unsigned link, unsigned *active) {
 
 int nvmlDeviceGetNvLinkErrorCounter(Device device, unsigned link, int counter, unsigned long long *count) {
     ENTER(device);
-    return nvlink_errors(device, link, counter == 2, count);
+    /* From Hopper on, these counters are fields. */
+    if (standin_number(device->gpu, "compute_capability") >= 9) return NOT_SUPPORTED;
+    return nvlink_errors(device, link, counter == 3, count);
 }
 
 struct field {
@@ -221,14 +223,18 @@ static int read_field(Device device, struct field *field) {
         if (plain[i].id == field->id) return read_u64(device, plain[i].key, plain[i].scale, &field->value);
     if (field->id == 165) return nvlink_state(device, field->scope, &field->value);
     field->type = U64;
+    bool nvlink_5 = standin_number(device->gpu, "compute_capability") >= 10;
     switch (field->id) {
     case 3 ... 6: return ecc_errors(device, field->id % 2 == 0, field->id >= 5, &field->value);
     case 38:
     case 45:
     case 52:
-    case 59: return nvlink_errors(device, 0, field->id == 38, &field->value);
+    case 59: return nvlink_errors(device, 0, field->id == 45, &field->value);
     case 83: return energy(device, &field->value);
-    case 161 ... 163: return nvlink_errors(device, field->scope, field->id == 163, &field->value);
+    case 161 ... 163:
+    case 206 ... 215:
+        if (nvlink_5 != (field->id >= 206)) return NOT_SUPPORTED;
+        return nvlink_errors(device, field->scope, field->id == 163 || field->id == 208, &field->value);
     default: return NOT_SUPPORTED;
     }
 }
