@@ -4,6 +4,7 @@
 pub mod cpu;
 pub mod cuda;
 pub mod discovery;
+pub mod matmul;
 pub mod nvml;
 mod pace;
 pub mod pci;

@@ -155,6 +155,15 @@ impl Gpu {
         Ok(Stream { context: self.context, handle })
     }
 
+    /// Like `stream`, but its blocks get free SMs before those of other streams.
+    pub fn urgent_stream(&self) -> Result<Stream, Fault> {
+        self.context.bind()?;
+        let (mut handle, flags) = (null_mut(), CUstream_flags::CU_STREAM_NON_BLOCKING as u32);
+        // SAFETY: the pointer is to a local.
+        unsafe { cu!(cuStreamCreateWithPriority(&raw mut handle, flags, -1)) }?;
+        Ok(Stream { context: self.context, handle })
+    }
+
     /// An event that keeps time. The host spins while it waits for one.
     pub fn event(&self) -> Result<Event, Fault> {
         self.event_with(CUevent_flags::CU_EVENT_DEFAULT)

@@ -1,9 +1,22 @@
 //! `matmul`: matrix products at full load, each one verified.
 
+mod burn;
+mod ledger;
+mod planting;
+mod throughput;
+mod tuning;
+mod verifier;
+
+use std::time::Duration;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use self::burn::Burn;
+use self::ledger::Ledger;
+use self::verifier::Verifier;
 use super::{Builtin, Channel, Invalid, Job, Spec};
+use crate::device::matmul::{self, LONGEST_RUN, Request};
 use crate::model::{Amount, Cause, Device, Dtype, Fault, Length, Metric, Shape, Span};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -46,9 +59,19 @@ pub const SPEC: Spec = Spec {
     on_cpu: true,
 };
 
+const SHORTEST_PULSE: Duration = Duration::from_millis(10);
+const LONGEST_PULSE: Duration = Duration::from_secs(3600);
+
 impl Params {
     pub(super) fn validate(&self) -> Result<(), Invalid> {
-        Ok(())
+        // With fewer rows, a run could find every rotation stale.
+        let least = LONGEST_RUN + 1;
+        let roomy = self.size.is_none_or(|shape| shape.m.min(shape.n).min(shape.k) >= least);
+        Invalid::unless(roomy, "size", format!("each side must be {least} or more"))?;
+        let lasts = self.duration.finite().is_none_or(|length| !length.is_zero());
+        Invalid::unless(lasts, "duration", "it must be longer than zero, such as `10s`")?;
+        let pulses = self.pulse.is_none_or(|period| (SHORTEST_PULSE..=LONGEST_PULSE).contains(&period.0));
+        Invalid::unless(pulses, "pulse", "write a period from `10ms` to `1h`")
     }
 
     pub(super) fn builtins(&self, _device: Option<&Device>) -> Vec<Builtin> {
@@ -56,6 +79,20 @@ impl Params {
     }
 }
 
-pub(super) fn run(_params: &Params, _job: &Job, _channel: &dyn Channel) -> Result<(), Fault> {
-    todo!()
+pub(super) fn run(params: &Params, job: &Job, channel: &dyn Channel) -> Result<(), Fault> {
+    let request = Request { dtype: job.work.dtype(&job.device), shape: params.size, memory: params.memory };
+    let (problem, engine) = matmul::open(&job.device, &request, channel)?;
+    let mut verifier = Verifier::new(problem, engine, params.seed);
+    let tuned = tuning::tune(&mut verifier, &job.device, channel)?;
+    let mut ledger = Ledger::new(job, channel, &verifier, &tuned.algorithms, params.seed);
+    tuned.outcomes.iter().for_each(|outcome| ledger.enter(outcome));
+    match job.planting {
+        Some(planting) => planting::run(planting, params.seed, &tuned, verifier, ledger, channel),
+        None => Burn::start(params, &tuned, verifier, ledger, channel).run(job.warmup, params.duration.finite()),
+    }
+}
+
+/// How long to wait for work that should take `expected`. A GPU that is throttled or shared is slow, not hung.
+fn patience(expected: Duration) -> Duration {
+    Duration::from_secs(2) + 12 * expected
 }

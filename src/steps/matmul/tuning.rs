@@ -1,0 +1,149 @@
+//! Set-up: picks each lane's algorithm, and proves that rotating A's rows leaves its bits alone.
+
+use std::time::{Duration, Instant};
+
+use super::verifier::{Outcome, Verifier};
+use crate::model::{Device, Fault};
+use crate::steps::{Channel, Output};
+
+/// A library's first product may have to compile its kernel, for a GPU that is newer than it.
+const FIRST_CALL: Duration = Duration::from_secs(300);
+
+/// How many sound algorithms are timed against each other, where products are short enough for that.
+const CONTENDERS: usize = 3;
+const SHORT_PRODUCT: Duration = Duration::from_millis(5);
+
+/// The library's favourite stays unless another takes less than this share of its time. Noise must not
+/// decide, because GPUs that pick differently cannot be compared bit for bit.
+const CLEAR_WIN: f64 = 0.95;
+
+pub struct Tuned {
+    /// The description of each lane's algorithm.
+    pub algorithms: Vec<String>,
+    pub per_product: Duration,
+    pub generating: Duration,
+    /// The batches that made the references in use, and any that showed a fault.
+    pub outcomes: Vec<Outcome>,
+}
+
+/// A reference, and then rotated products compared with it.
+struct Trial {
+    algorithm: usize,
+    reference: Outcome,
+    rotated: Outcome,
+}
+
+impl Trial {
+    fn is_clean(&self) -> bool {
+        self.reference.mismatches + self.rotated.mismatches == 0
+    }
+
+    fn signature(&self) -> ([u64; 2], u64) {
+        (self.reference.evidence.digests, self.rotated.evidence.wrong_sum)
+    }
+}
+
+struct Tuner<'a> {
+    verifier: &'a mut Verifier,
+    channel: &'a dyn Channel,
+    /// Longer than a product takes on any healthy device.
+    slowest_product: Duration,
+}
+
+pub fn tune(verifier: &mut Verifier, device: &Device, channel: &dyn Channel) -> Result<Tuned, Fault> {
+    let problem = verifier.problem.clone();
+    let unrated = if device.id.is_gpu() { 2e10 } else { 1e8 };
+    let slowest_rate =
+        device.peak.tflops.get(&problem.dtype).map_or(unrated, |peak| (peak * 1e12 / 200.0).max(unrated));
+    let moving = |bytes: usize| Duration::from_secs_f64(bytes as f64 / if device.id.is_gpu() { 5e9 } else { 2e7 });
+
+    channel.progress(Duration::from_secs(10) + moving(problem.operand_bytes()), "making the operands");
+    let began = Instant::now();
+    verifier.generate(0)?;
+    verifier.batch(|_| Ok(()))?;
+    let mut tuned =
+        Tuned { algorithms: vec![], per_product: Duration::ZERO, generating: began.elapsed(), outcomes: vec![] };
+
+    let touched = problem.replica_bytes() + problem.lanes[0].result_bytes;
+    let slowest_product = Duration::from_secs_f64(problem.shape.flop() / slowest_rate) + moving(touched);
+    let mut tuner = Tuner { verifier, channel, slowest_product };
+    for lane in 0..problem.lanes.len() {
+        let Trial { algorithm, reference, rotated } = tuner.choose(lane)?;
+        tuned.algorithms.push(tuner.verifier.engine.algorithms(lane).swap_remove(algorithm));
+        tuned.per_product = tuned.per_product.max(rotated.per_product);
+        tuned.outcomes.extend([reference, rotated]);
+    }
+    Ok(tuned)
+}
+
+impl Tuner<'_> {
+    /// Leaves the chosen algorithm selected, and its reference kept. A trial with a mismatch is returned
+    /// as it is, unless it shows nothing but an algorithm whose rounding depends on a row's position.
+    fn choose(&mut self, lane: usize) -> Result<Trial, Fault> {
+        let names = self.verifier.engine.algorithms(lane);
+        let (mut sound, mut unsound) = (Vec::new(), Vec::new());
+        for algorithm in 0..names.len() {
+            let trial = self.trial(lane, algorithm)?;
+            if trial.is_clean() {
+                let enough = lane > 0 || trial.rotated.per_product > SHORT_PRODUCT || sound.len() + 1 == CONTENDERS;
+                sound.push(trial);
+                if enough {
+                    break;
+                }
+            } else if self.only_rounds_differently(lane, &trial)? {
+                unsound.push(trial);
+            } else {
+                return Ok(trial);
+            }
+        }
+        let last_tried = sound.len() + unsound.len() - 1;
+        let faster = |best: Trial, other: Trial| {
+            if other.rotated.per_product < best.rotated.per_product.mul_f64(CLEAR_WIN) { other } else { best }
+        };
+        let Some(best) = sound.into_iter().reduce(faster) else {
+            return self.none_is_sound(unsound.pop().expect("there is an algorithm"));
+        };
+        for trial in unsound {
+            let (name, finding) = (&names[trial.algorithm], trial.rotated.finding.unwrap_or_default());
+            let note = format!("algorithm {name} rounds a row by its position, so another is used: {finding}");
+            self.channel.emit(Output::Note(note));
+        }
+        if best.algorithm == last_tried { Ok(best) } else { self.trial(lane, best.algorithm) }
+    }
+
+    fn trial(&mut self, lane: usize, algorithm: usize) -> Result<Trial, Fault> {
+        let Self { verifier, channel, slowest_product } = self;
+        verifier.engine.select(lane, algorithm);
+        verifier.rewind();
+        channel.progress(FIRST_CALL + *slowest_product, "starting the first product");
+        verifier.submit(|verifier| verifier.keep(lane))?;
+        channel.progress(Duration::from_secs(10) + *slowest_product, "computing the first product");
+        let reference = verifier.collect()?;
+        // It must not depend on timing, so that a second trial is the same as the first.
+        let count = if verifier.problem.shape.flop() < 2e12 { 3 } else { 1 };
+        let limit = Duration::from_secs(5) + reference.per_product * 20 * count;
+        channel.progress(limit, "proving that rotation keeps the bits");
+        let rotated = verifier.batch(|verifier| verifier.products_in(lane, count.into()))?;
+        Ok(Trial { algorithm, reference, rotated })
+    }
+
+    /// An algorithm gives the same differences every time, and they are no larger than rounding.
+    fn only_rounds_differently(&mut self, lane: usize, trial: &Trial) -> Result<bool, Fault> {
+        let small = trial.rotated.evidence.first.is_some_and(|first| self.verifier.is_rounding(&first));
+        Ok(small && trial.reference.host_agrees && self.trial(lane, trial.algorithm)?.signature() == trial.signature())
+    }
+
+    /// At ordinary sizes, unsplit algorithms treat all rows alike. If none does, it is the device that
+    /// does not. At odd sizes that cannot be told.
+    fn none_is_sound(&self, last: Trial) -> Result<Trial, Fault> {
+        let shape = self.verifier.problem.shape;
+        if [shape.m, shape.n, shape.k].iter().all(|side| side.is_multiple_of(16)) {
+            return Ok(last);
+        }
+        Err(Fault::untestable(format!(
+            "at {shape}, every algorithm's result depends on the order of the rows, so a fault cannot be told from \
+             rounding. Use a `size` whose sides are multiples of 16. The difference was in {}",
+            last.rotated.finding.unwrap_or_default()
+        )))
+    }
+}
