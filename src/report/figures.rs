@@ -3,44 +3,53 @@
 use std::collections::BTreeMap;
 
 use super::text;
-use crate::model::{DeviceId, Measurement, Num, Status, StepResult, Verdict};
+use crate::model::{DeviceId, Measurement, Num, Status, StepResult, Verdict, telemetry};
 
 /// The built-in check whose message says how much was verified.
 const VERIFIED: &str = "work was done and verified";
 const MOST_COMMAND_METRICS: usize = 3;
 
-/// A metric, and how to show its value.
-type Headline = (&'static str, &'static str);
+const POWER: (&str, &str) = ("power_w.mean", "{} W");
+const HEAT: (&str, &str) = ("temperature_c.max", "{} °C");
+const BUSY: (&str, &str) = ("utilization_pct.mean", "{}% busy");
 
-fn headlines(kind: &str) -> &'static [Headline] {
-    const POWER: Headline = ("power_w.mean", "{} W");
-    const HEAT: Headline = ("temperature_c.max", "{} °C");
-    const BUSY: Headline = ("utilization_pct.mean", "{}% busy");
-    match kind {
-        "matmul" => &[("tflops.mean", "{} TFLOPS"), POWER, HEAT],
-        "pipeline" => {
-            &[("streamed_ms", "{} ms"), ("speedup", "{}x serial"), ("link_efficiency_pct", "{}% of the link")]
-        }
-        "cores" => &[("sms_tested", "{} SMs"), ("slowest_sm_pct", "slowest at {}%")],
-        "memory" => &[("tested_pct", "{}% tested"), ("read_gbps", "read {} GB/s"), ("write_gbps", "write {} GB/s")],
-        "bandwidth" => &[
+/// For each kind of step, its headline metrics and how to show their values.
+const HEADLINES: [(&str, &[(&str, &str)]); 8] = [
+    ("matmul", &[("tflops.mean", "{} TFLOPS"), POWER, HEAT]),
+    ("pipeline", &[("streamed_ms", "{} ms"), ("speedup", "{}x serial"), ("link_efficiency_pct", "{}% of the link")]),
+    ("cores", &[("sms_tested", "{} SMs"), ("slowest_sm_pct", "slowest at {}%")]),
+    ("memory", &[("tested_pct", "{}% tested"), ("read_gbps", "read {} GB/s"), ("write_gbps", "write {} GB/s")]),
+    (
+        "bandwidth",
+        &[
             ("h2d_gbps", "up {} GB/s"),
             ("d2h_gbps", "down {} GB/s"),
             ("d2d_gbps", "on device {} GB/s"),
             ("peer_gbps", "peer {} GB/s"),
         ],
-        "health" => &[
+    ),
+    (
+        "health",
+        &[
             ("remapped_rows", "{} remapped rows"),
             ("retired_pages", "{} retired pages"),
             ("nvlinks_up", "{} NVLinks"),
             ("power_limit_pct", "power limit {}%"),
         ],
-        "monitor" => {
-            &[BUSY, ("memory_used_mib.max", "{} MiB"), ("process_memory_mib.max", "process {} MiB"), POWER, HEAT]
-        }
-        "command" => &[("exit_code", "exit {}"), BUSY, POWER, HEAT],
-        _ => &[],
-    }
+    ),
+    ("monitor", &[BUSY, ("memory_used_mib.max", "{} MiB"), ("process_memory_mib.max", "process {} MiB"), POWER, HEAT]),
+    ("command", &[("exit_code", "exit {}"), BUSY, POWER, HEAT]),
+];
+
+/// Whether a row of any kind of step may show this metric.
+pub(super) fn is_headline(metric: &str) -> bool {
+    HEADLINES.iter().flat_map(|(_, headlines)| *headlines).any(|(name, _)| *name == metric)
+        || command_series(metric).is_some()
+}
+
+/// The series' name, if this is the last value of one that is not telemetry.
+fn command_series(metric: &str) -> Option<&str> {
+    metric.strip_suffix(".last").filter(|name| telemetry::metric(name).is_none())
 }
 
 /// One step on one device.
@@ -76,8 +85,8 @@ pub fn rows(kind: &str, result: &StepResult) -> Vec<Row> {
 }
 
 fn figures(kind: &str, metrics: &[&Measurement]) -> String {
-    let mut parts: Vec<String> = headlines(kind)
-        .iter()
+    let headlines = HEADLINES.iter().filter(|(of, _)| *of == kind).flat_map(|(_, headlines)| *headlines);
+    let mut parts: Vec<String> = headlines
         .filter_map(|(name, form)| {
             let measurement = metrics.iter().find(|measurement| measurement.metric == *name)?;
             Some(form.replace("{}", &round(measurement.value.0)))
@@ -85,9 +94,7 @@ fn figures(kind: &str, metrics: &[&Measurement]) -> String {
         .collect();
     if kind == "command" {
         let own = metrics.iter().filter_map(|measurement| {
-            let name = measurement.metric.strip_suffix(".last")?;
-            let is_own = crate::model::telemetry::metric(name).is_none();
-            is_own.then(|| format!("{} {}", text::line(name), measurement.value))
+            Some(format!("{} {}", text::line(command_series(&measurement.metric)?), measurement.value))
         });
         parts.extend(own.take(MOST_COMMAND_METRICS));
     }

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, BufWriter, Write};
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::{FolderError, Summary, journal};
@@ -19,6 +19,8 @@ const REPORTS: [&str; 6] = [JUNIT, CHECKS, METRICS, TELEMETRY, RESULT, PAGE];
 
 const LOCK: &str = ".runplan.lock";
 const LOGS: &str = "logs";
+/// How the logs of a scenario's `requires` start.
+const OWN_LOGS: &str = "runplan.requires-";
 const WORKLOADS: &str = "scenario";
 /// Matches neither `*.xml` nor `junit*`, so that no CI server counts it again.
 const EARLIER_JUNIT: &str = "earlier-junit.txt";
@@ -114,23 +116,26 @@ fn unused_folder(parent: &Path, run_id: &str) -> PathBuf {
 
 /// The logs, PID files and workloads that a run put in `dir`, relative to it.
 fn files_beside_reports(dir: &Path, run: &Summary) -> Vec<PathBuf> {
-    let root = dir.canonicalize().unwrap_or_else(|_| dir.into());
-    let inside = |path: &String| {
-        let path = Path::new(path);
-        let relative = if path.is_relative() {
-            path.to_owned()
-        } else {
-            path.parent()?.canonicalize().ok()?.strip_prefix(&root).ok()?.join(path.file_name()?)
-        };
-        let stays_inside = relative.components().all(|part| matches!(part, Component::Normal(_)));
-        (stays_inside && dir.join(&relative).is_file()).then_some(relative)
+    let mut files = Vec::new();
+    for evidence in &run.details {
+        if let Detail::Log { path } = &evidence.detail {
+            files.push(dir.join(path));
+        }
+    }
+    // A command that could not start has made its log, and one that died has left its PID file.
+    for step in run.plan.steps.iter().filter(|step| step.kind == "command" && run.span(&step.name).is_some()) {
+        files.push(dir.join(LOGS).join(format!("{}.log", step.name)));
+        let pid_files = step.params.values().filter_map(|params| params["detach"].as_str());
+        files.extend(pid_files.filter_map(|file| std::path::absolute(file).ok()));
+    }
+    let logs = fs::read_dir(dir.join(LOGS)).into_iter().flatten().flatten();
+    files.extend(logs.filter(|log| log.file_name().to_string_lossy().starts_with(OWN_LOGS)).map(|log| log.path()));
+    let inside = |file: PathBuf| {
+        let folder = file.parent()?.canonicalize().ok()?;
+        let relative = folder.strip_prefix(dir.canonicalize().ok()?).ok()?.join(file.file_name()?);
+        file.is_file().then_some(relative)
     };
-    let named = run.details.iter().flat_map(|evidence| match &evidence.detail {
-        Detail::Log { path } => vec![path],
-        Detail::Detached { pid_file, log, .. } => vec![pid_file, log],
-        _ => Vec::new(),
-    });
-    named.filter_map(inside).chain(unpacked_workloads(dir, run).then(|| WORKLOADS.into())).collect()
+    files.into_iter().filter_map(inside).chain(unpacked_workloads(dir, run).then(|| WORKLOADS.into())).collect()
 }
 
 /// Only a built-in scenario, which has a bare name, makes `scenario/`; and it does so after it starts.

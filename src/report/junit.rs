@@ -21,21 +21,14 @@ pub fn write(out: &mut dyn Write, suites: impl IntoIterator<Item = TestSuite>) -
     out.write_all(b"\n")
 }
 
-/// The suites of one run. `prefix` goes before every name, which keeps the cases of several runs apart.
+/// The suites of one run, in which all that it has not done yet is an error. `prefix` goes before
+/// every name, which keeps the cases of several runs apart.
 pub fn suites(summary: &Summary, prefix: &str) -> Vec<TestSuite> {
-    suites_with(summary, &[], prefix)
-}
-
-/// The same for a summary that is not closed: what is outstanding shows as errors.
-pub(super) fn suites_so_far(summary: &Summary) -> Vec<TestSuite> {
-    suites_with(summary, &summary.outstanding(), "")
-}
-
-fn suites_with(summary: &Summary, more: &[crate::model::StepResult], prefix: &str) -> Vec<TestSuite> {
+    let outstanding = summary.outstanding();
     let clock = summary.clock();
     let mut names = Names::default();
     let mut suites = IndexMap::new();
-    for result in summary.results.iter().chain(more) {
+    for result in summary.results.iter().chain(&outstanding) {
         let (started, finished) = summary.span(&result.step).unwrap_or_default();
         let suite = suites.entry(&result.step).or_insert_with(|| TestSuite {
             name: name(&format!("{prefix}{}", result.step)),
@@ -47,15 +40,22 @@ fn suites_with(summary: &Summary, more: &[crate::model::StepResult], prefix: &st
             system_err: None,
         });
         // A suite's time is the sum of its cases', so they share the step's.
-        let share = (finished - started) / result.checks.len().max(1) as f64;
-        let time = Duration::milliseconds((share.min(1e9) * 1e3).round() as i64);
-        for verdict in &result.checks {
+        let (total, cases) = (milliseconds(finished - started), result.checks.len() as i64);
+        for (number, verdict) in (0..).zip(&result.checks) {
+            let time = Duration::milliseconds(total / cases + i64::from(number < total % cases));
             let case_name = names.unique(name(&format!("{} [{}] {}", suite.name, verdict.device, verdict.check)));
             let case = case(&case_name, time, verdict);
             suite.add_testcase(TestCase { classname: Some(suite.name.clone()), ..case });
         }
     }
     suites.into_values().collect()
+}
+
+/// Jenkins' schema allows a suite's time three decimals, and junit-report prints 1118 ms as
+/// 1.1179999999999999. This gives the next time that it prints exactly.
+fn milliseconds(seconds: f64) -> i64 {
+    let prints_exactly = |&time: &i64| Duration::milliseconds(time).as_seconds_f64() == time as f64 / 1e3;
+    ((seconds.min(1e9) * 1e3).round() as i64..).find(prints_exactly).expect("each whole second prints exactly")
 }
 
 fn name(text: &str) -> String {

@@ -2,6 +2,7 @@
 
 mod console;
 pub mod figures;
+mod files;
 pub mod findings;
 pub mod folder;
 pub mod html;

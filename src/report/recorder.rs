@@ -1,16 +1,16 @@
 //! Feeds a run's records to the journal and the reports, as they happen or from a stored journal.
 
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use super::console::{self, Console};
-use super::folder::{self, CHECKS, JOURNAL, JUNIT, Lock, METRICS, PAGE, RESULT, TELEMETRY};
-use super::html::{self, Traces};
+use super::files::Files;
+use super::folder::{self, JOURNAL, JUNIT, Lock, TELEMETRY};
 use super::mask::Mask;
-use super::tables::{self, Telemetry};
-use super::{FolderError, Presentation, Summary, journal, junit, markdown, result};
+use super::tables::Telemetry;
+use super::{FolderError, Presentation, journal, markdown};
 use crate::model::{
     Cause, DeviceId, Ending, Event, Exit, Header, RUN_STEP, Record, Secrets, Status, StepResult, Verdict,
 };
@@ -25,7 +25,7 @@ pub struct Recorder {
     mask: Mask,
     journal: journal::Writer,
     telemetry: Telemetry<File>,
-    reports: Reports,
+    files: Files,
     console: Console,
     step_summary: Option<PathBuf>,
     junit_is_stale: bool,
@@ -50,19 +50,20 @@ impl Recorder {
         let unwritable = |error| folder::unwritable(dir, error);
         let journal = journal::Writer::create(dir, &header).map_err(unwritable)?;
         let begin = Record { t: 0.0, event: Event::Begin(header) };
-        let mut reports = Reports::default();
-        reports.apply(begin.clone());
-        write_junit_so_far(dir, &reports.summary).map_err(unwritable)?;
+        let mut files = Files::default();
+        files.apply(begin.clone());
+        files.write_junit(dir).map_err(unwritable)?;
         let mut telemetry = Telemetry::new(File::create(dir.join(TELEMETRY)).map_err(unwritable)?);
         telemetry.observe(&begin);
-        let console =
+        let mut console =
             Console::start(&presentation).map_err(|error| FolderError(format!("cannot start a thread: {error}")))?;
+        console.observe(&begin, &files.summary);
         Ok(Self {
             dir: dir.into(),
             mask,
             journal,
             telemetry,
-            reports,
+            files,
             console,
             step_summary: presentation.step_summary,
             junit_is_stale: false,
@@ -74,7 +75,7 @@ impl Recorder {
     /// Masks these too, from now on and in the command line that is already in the journal.
     pub fn mask(&mut self, secrets: &Secrets) {
         self.mask.extend(secrets);
-        let header = &mut self.reports.summary.header;
+        let header = &mut self.files.summary.header;
         let before = header.clone();
         self.mask.header(header);
         if *header != before {
@@ -90,8 +91,8 @@ impl Recorder {
         self.junit_is_stale |=
             matches!(record.event, Event::Plan(_) | Event::StepStarted { .. } | Event::StepFinished(_));
         self.telemetry.observe(&record);
-        self.console.observe(&record, &self.reports.summary);
-        self.reports.apply(record);
+        self.console.observe(&record, &self.files.summary);
+        self.files.apply(record);
         journaled
     }
 
@@ -102,9 +103,9 @@ impl Recorder {
         self.telemetry.flush();
         let now = Instant::now();
         // Only `finish` may write a green file, once every other report is in place.
-        if self.junit_is_stale && now >= self.junit_rests_until && self.reports.summary.ending.is_none() {
+        if self.junit_is_stale && now >= self.junit_rests_until && self.files.summary.ending.is_none() {
             // If this fails, the file that stays is not green either, and `finish` tries again.
-            self.junit_is_stale = write_junit_so_far(&self.dir, &self.reports.summary).is_err();
+            self.junit_is_stale = self.files.write_junit(&self.dir).is_err();
             self.junit_rests_until = now + now.elapsed() * JUNIT_REST;
         }
         journaled
@@ -116,15 +117,15 @@ impl Recorder {
         let streamed = [(JOURNAL, self.journal.flush()), (TELEMETRY, self.telemetry.finish())];
         let mut failures: Vec<_> =
             streamed.into_iter().filter_map(|(name, outcome)| Some((name, outcome.err()?))).collect();
-        self.reports.summary.close();
-        failures.extend(self.reports.write_all_but_junit(&self.dir));
+        self.files.summary.close();
+        failures.extend(self.files.write_all_but_junit(&self.dir));
         if failures.is_empty() {
-            failures.extend(self.reports.write_junit(&self.dir).err().map(|error| (JUNIT, error)));
+            failures.extend(self.files.write_junit(&self.dir).err().map(|error| (JUNIT, error)));
         }
         if !failures.is_empty() {
             self.admit(&failures);
         }
-        let summary = &self.reports.summary;
+        let summary = &self.files.summary;
         if let Some(path) = &self.step_summary
             && let Err(error) = markdown::append(path, summary)
         {
@@ -143,55 +144,17 @@ impl Recorder {
             Verdict::new(DeviceId::Host, format!("{name} was written"), Status::Error, message).blame(Cause::Setup)
         });
         let result = StepResult { step: RUN_STEP.into(), checks: checks.collect(), metrics: Vec::new() };
-        let t = self.reports.summary.elapsed;
+        let t = self.files.summary.elapsed;
         let _ = self.record(Record { t, event: Event::StepFinished(result) });
-        if let Some(ending) = self.reports.summary.ending.clone() {
-            let _ =
-                self.record(Record { t, event: Event::End(Ending { exit: self.reports.summary.exit(), ..ending }) });
+        if let Some(ending) = self.files.summary.ending.clone() {
+            let _ = self.record(Record { t, event: Event::End(Ending { exit: self.files.summary.exit(), ..ending }) });
         }
         let _ = self.journal.flush();
-        let _ = self.reports.write_junit(&self.dir);
-        for (name, _) in self.reports.write_all_but_junit(&self.dir) {
+        let _ = self.files.write_junit(&self.dir);
+        for (name, _) in self.files.write_all_but_junit(&self.dir) {
             // The version from a moment ago may say that the run passed.
             let _ = fs::remove_file(self.dir.join(name));
         }
-    }
-}
-
-fn write_junit_so_far(dir: &Path, summary: &Summary) -> io::Result<()> {
-    folder::replace(&dir.join(JUNIT), |out| junit::write(out, junit::suites_so_far(summary)))
-}
-
-/// What the files that are written at the end are made from.
-#[derive(Default)]
-struct Reports {
-    summary: Summary,
-    traces: Traces,
-}
-
-impl Reports {
-    fn apply(&mut self, record: Record) {
-        self.traces.observe(&record);
-        self.summary.apply(record);
-    }
-
-    fn write_junit(&self, dir: &Path) -> io::Result<()> {
-        folder::replace(&dir.join(JUNIT), |out| junit::write(out, junit::suites(&self.summary, "")))
-    }
-
-    /// One file that fails does not stop the others.
-    fn write_all_but_junit(&self, dir: &Path) -> Vec<(&'static str, io::Error)> {
-        let summary = &self.summary;
-        let file = |name, write: &dyn Fn(&mut dyn Write) -> io::Result<()>| {
-            folder::replace(&dir.join(name), write).err().map(|error| (name, error))
-        };
-        let failures = [
-            file(CHECKS, &|out| tables::write(out, &tables::CHECK_COLUMNS, tables::check_rows(summary))),
-            file(METRICS, &|out| tables::write(out, &tables::METRIC_COLUMNS, tables::metric_rows(summary))),
-            file(RESULT, &|out| result::write(out, summary)),
-            file(PAGE, &|out| html::write(out, summary, &self.traces)),
-        ];
-        failures.into_iter().flatten().collect()
     }
 }
 
@@ -201,25 +164,25 @@ pub fn rebuild(dir: &Path, presentation: Presentation) -> Result<Exit, FolderErr
     journal::expect_in(dir)?;
     let _lock = folder::lock(dir)?;
     let unwritable = |name, error| folder::unwritable(&dir.join(name), error);
-    let mut reports = Reports::default();
+    let mut files = Files::default();
     let replayed = folder::replace(&dir.join(TELEMETRY), |out| {
         let mut telemetry = Telemetry::new(out);
         let replay = |record| {
             telemetry.observe(&record);
-            reports.apply(record);
+            files.apply(record);
         };
         journal::read(dir, journal::Depth::Whole, replay).map_err(io::Error::other)?;
         telemetry.finish()
     });
     replayed.map_err(|error| error.downcast().unwrap_or_else(|error| unwritable(TELEMETRY, error)))?;
-    reports.summary.close();
-    if let Some((name, error)) = reports.write_all_but_junit(dir).pop() {
+    files.summary.close();
+    if let Some((name, error)) = files.write_all_but_junit(dir).pop() {
         return Err(unwritable(name, error));
     }
-    reports.write_junit(dir).map_err(|error| unwritable(JUNIT, error))?;
+    files.write_junit(dir).map_err(|error| unwritable(JUNIT, error))?;
     if let Some(path) = &presentation.step_summary {
-        markdown::append(path, &reports.summary).map_err(|error| folder::unwritable(path, error))?;
+        markdown::append(path, &files.summary).map_err(|error| folder::unwritable(path, error))?;
     }
-    console::replay(&reports.summary, &dir.display().to_string(), &presentation);
-    Ok(reports.summary.exit())
+    console::replay(&files.summary, &dir.display().to_string(), &presentation);
+    Ok(files.summary.exit())
 }

@@ -2,8 +2,10 @@
 
 use std::io::{self, Write};
 
-use serde::Serialize;
+use serde::ser::{Error, SerializeSeq};
+use serde::{Serialize, Serializer};
 
+use super::files::Measurements;
 use super::{Evidence, Note, Summary, Xid};
 use crate::model::{
     Cause, DeviceId, Exit, Header, Machine, Measurement, Num, Operand, PlanRecord, SourceLine, Status, Verdict,
@@ -20,7 +22,7 @@ struct Document<'a> {
     untested: &'a [String],
     steps: Vec<Step<'a>>,
     checks: Vec<Check<'a>>,
-    metrics: Vec<Metric<'a>>,
+    metrics: &'a Measurements<'a>,
     details: &'a [Evidence],
     notes: &'a [Note],
     xids: &'a [Xid],
@@ -64,17 +66,24 @@ struct Metric<'a> {
     measurement: &'a Measurement,
 }
 
-pub fn write(out: &mut dyn Write, summary: &Summary) -> io::Result<()> {
+impl Serialize for Measurements<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut list = serializer.serialize_seq(None)?;
+        let add = |step: &str, measurement: &Measurement| {
+            list.serialize_element(&Metric { step, measurement }).map_err(|error| io::Error::other(error.to_string()))
+        };
+        self.try_for_each(add).map_err(S::Error::custom)?;
+        list.end()
+    }
+}
+
+pub fn write(out: &mut dyn Write, summary: &Summary, metrics: &Measurements) -> io::Result<()> {
     let exit = summary.exit();
     let steps = summary.results.iter().map(|result| {
         let span = summary.span(&result.step);
         let duration_s = span.map(|(started, finished)| ((finished - started) * 1e6).round() / 1e6);
         Step { name: &result.step, status: result.status(), started_s: span.map(|span| span.0), duration_s }
     });
-    let metrics = summary
-        .results
-        .iter()
-        .flat_map(|result| result.metrics.iter().map(|measurement| Metric { step: &result.step, measurement }));
     let document = Document {
         verdict: match exit {
             Exit::Pass => "pass",
@@ -90,7 +99,7 @@ pub fn write(out: &mut dyn Write, summary: &Summary) -> io::Result<()> {
         untested: summary.ending.as_ref().map_or(&[], |ending| &ending.untested),
         steps: steps.collect(),
         checks: summary.checks().map(|(step, verdict)| check(step, verdict)).collect(),
-        metrics: metrics.collect(),
+        metrics,
         details: &summary.details,
         notes: &summary.notes,
         xids: &summary.xids,

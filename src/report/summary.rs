@@ -30,6 +30,8 @@ pub struct Summary {
     pub ending: Option<Ending>,
     /// The time of the last record.
     pub elapsed: f64,
+    /// Whether `close` has been called.
+    pub closed: bool,
 }
 
 /// In seconds since the run started.
@@ -103,6 +105,7 @@ impl Summary {
     /// Takes the journal as complete: whatever is `outstanding` joins the results.
     pub fn close(&mut self) {
         self.outstanding().into_iter().for_each(|result| self.add(result));
+        self.closed = true;
     }
 
     /// The errors that keep a run from reading as green before its end, or after a non-zero exit.
@@ -113,6 +116,7 @@ impl Summary {
             metrics: Vec::new(),
         };
         match &self.ending {
+            _ if self.closed => Vec::new(),
             Some(ending) if ending.exit == Exit::Pass || self.status().is_bad() => Vec::new(),
             Some(ending) => {
                 vec![error(RUN_STEP, "the run passed", &format!("runplan exited with code {}", ending.exit.code()))]

@@ -3,9 +3,10 @@
 use std::borrow::Cow;
 use std::io::{self, Write};
 
+use super::files::Measurements;
 use super::summary::Clock;
 use super::{Summary, text};
-use crate::model::{Event, Operand, Record, telemetry};
+use crate::model::{Event, Measurement, Operand, Record, telemetry};
 
 pub const CHECK_COLUMNS: [&str; 7] = ["step", "device", "check", "status", "measured", "limit", "message"];
 pub const METRIC_COLUMNS: [&str; 5] = ["step", "device", "metric", "value", "unit"];
@@ -37,17 +38,26 @@ pub fn check_rows(summary: &Summary) -> impl Iterator<Item = Row<'_>> {
 }
 
 pub fn metric_rows(summary: &Summary) -> impl Iterator<Item = Row<'_>> {
-    summary.results.iter().flat_map(|result| {
-        result.metrics.iter().map(|measurement| {
-            vec![
-                text::cell(&result.step),
-                measurement.device.to_string().into(),
-                text::cell(&measurement.metric),
-                number(measurement.value.0).into(),
-                text::cell(&measurement.unit),
-            ]
-        })
-    })
+    summary.results.iter().flat_map(|result| result.metrics.iter().map(|each| metric_row(&result.step, each)))
+}
+
+fn metric_row<'a>(step: &'a str, measurement: &'a Measurement) -> Row<'a> {
+    vec![
+        text::cell(step),
+        measurement.device.to_string().into(),
+        text::cell(&measurement.metric),
+        number(measurement.value.0).into(),
+        text::cell(&measurement.unit),
+    ]
+}
+
+pub(super) fn write_metrics(out: &mut dyn Write, measurements: &Measurements) -> io::Result<()> {
+    let mut writer = csv::Writer::from_writer(out);
+    writer.write_record(METRIC_COLUMNS)?;
+    measurements.try_for_each(|step, each| {
+        Ok(writer.write_record(metric_row(step, each).iter().map(|cell| cell.as_bytes()))?)
+    })?;
+    writer.flush()
 }
 
 fn operand(operand: Option<&Operand>) -> Cow<'_, str> {

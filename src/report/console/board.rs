@@ -19,6 +19,8 @@ pub struct Board {
     planned: HashMap<String, (usize, Vec<DeviceId>)>,
     name_width: usize,
     running: IndexMap<String, Running>,
+    /// What is being done before step 1, and since when.
+    preparing: Option<(&'static str, Instant)>,
 }
 
 struct Running {
@@ -39,13 +41,16 @@ struct Progress {
 impl Board {
     pub fn observe(&mut self, record: &Record) {
         match &record.event {
+            Event::Begin(_) => self.preparing = Some(("looking for devices", Instant::now())),
             Event::Plan(plan) => {
+                self.preparing = Some(("trying the scenario's requirements", Instant::now()));
                 let numbered = plan.steps.iter().zip(1..);
                 self.planned =
                     numbered.map(|(step, number)| (step.name.clone(), (number, step.devices.clone()))).collect();
                 self.name_width = name_width(plan);
             }
             Event::StepStarted { step } => {
+                self.preparing = None;
                 let (number, devices) = self.planned.get(step).cloned().unwrap_or_default();
                 let devices = devices.into_iter().map(|device| (device, Progress::default())).collect();
                 self.running.insert(step.clone(), Running { number, started: Instant::now(), devices });
@@ -67,7 +72,7 @@ impl Board {
                 }
             }),
             Event::StepFinished(result) => drop(self.running.shift_remove(&result.step)),
-            Event::End(_) => self.running.clear(),
+            Event::End(_) => *self = Self::default(),
             _ => {}
         }
     }
@@ -111,6 +116,7 @@ impl Board {
                 truncate_str(line.trim_end(), width.saturating_sub(1), "…").into_owned()
             })
             .collect();
+        lines.extend(self.preparation().map(|line| truncate_str(&line, width.saturating_sub(1), "…").into_owned()));
         let room = height.saturating_sub(2).max(1);
         if lines.len() > room {
             let hidden = lines.drain(room - 1..).count();
@@ -133,7 +139,14 @@ impl Board {
             );
             format!("{}\n", line.trim_end_matches([' ', ';']))
         };
-        self.entries().map(line).collect()
+        self.entries().map(line).chain(self.preparation().map(|line| line + "\n")).collect()
+    }
+
+    /// Nothing in its first second, which is all that it usually takes.
+    fn preparation(&self) -> Option<String> {
+        let (activity, since) = self.preparing?;
+        let seconds = since.elapsed().as_secs_f64();
+        (seconds >= 1.0).then(|| format!("...    {activity}, for {}", whole_seconds(seconds)))
     }
 }
 

@@ -32,8 +32,14 @@ impl Console {
         let mut sheet = Sheet::default();
         match &record.event {
             Event::Plan(plan) => self.lines.heading(&mut sheet, &summary.header, plan, &summary.machine),
-            // The run's own verdicts wait for the last screen, which has their messages.
-            Event::StepFinished(result) if result.step != RUN_STEP => {
+            // The run's own verdicts wait for the last screen, unless they are why steps are being stopped.
+            Event::StepFinished(result) if result.step == RUN_STEP => {
+                let running = summary.timings.values().any(|timing| timing.finished.is_none());
+                for verdict in result.checks.iter().filter(|verdict| running && verdict.status.is_bad()) {
+                    self.lines.note(&mut sheet, RUN_STEP, &text::first_line(&verdict.message));
+                }
+            }
+            Event::StepFinished(result) => {
                 let started = summary.timings.get(&result.step).and_then(|timing| timing.started);
                 self.lines.step(&mut sheet, result, started.map(|started| record.t - started));
             }

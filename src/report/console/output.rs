@@ -1,11 +1,13 @@
 //! The one thread that writes to the console, so that a blocked or closed one never holds up the run.
 
-use std::fs::File;
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::Errno;
 
 use super::board::Board;
 use super::sheet::Sheet;
@@ -17,11 +19,11 @@ const REDRAW: Duration = Duration::from_millis(100);
 /// The first sign of life comes after this much silence, and each next one after twice as much.
 const FIRST_SILENCE: Duration = Duration::from_secs(10);
 const LONGEST_SILENCE: Duration = Duration::from_secs(60);
-/// At the end, a write that has been blocked this long is given up, and so is a slow reader after `LONGEST_WAIT`.
-const LONGEST_BLOCK: Duration = Duration::from_secs(1);
-const LONGEST_WAIT: Duration = Duration::from_secs(5);
-/// Small enough that a slow reader shows progress.
-const CHUNK: usize = 4096;
+/// At the end, a reader may hold things up this long in all. A deadline leaves the reports little more.
+const LONGEST_BLOCK: Duration = Duration::from_millis(300);
+/// For a console that takes what it is given, such as a file, on a machine that is overloaded.
+const LONGEST_WAIT: Duration = Duration::from_secs(10);
+const GLANCE: Duration = Duration::from_millis(10);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Stream {
@@ -43,7 +45,6 @@ struct State {
     out: String,
     error: String,
     dropped: bool,
-    writing_since: Option<Instant>,
     closing: bool,
     closed: bool,
 }
@@ -92,11 +93,18 @@ impl Output {
         let mut state = self.0.lock();
         state.closing = true;
         self.0.changed.notify_all();
-        let blocked = |state: &State| state.writing_since.is_some_and(|since| since.elapsed() > LONGEST_BLOCK);
-        while !state.closed && !blocked(&state) && began.elapsed() < LONGEST_WAIT {
-            state = self.0.wait(state, REDRAW);
+        let mut blocked = Duration::ZERO;
+        while !state.closed && blocked < LONGEST_BLOCK && began.elapsed() < LONGEST_WAIT {
+            state = self.0.wait(state, GLANCE);
+            if is_full(io::stdout().as_fd()) || is_full(io::stderr().as_fd()) {
+                blocked += GLANCE;
+            }
         }
     }
+}
+
+fn is_full(stream: BorrowedFd) -> bool {
+    poll(&mut [PollFd::from_borrowed_fd(stream, PollFlags::OUT)], Some(&Timespec::default())) == Ok(0)
 }
 
 impl Drop for Output {
@@ -155,8 +163,8 @@ impl Writer {
             } else {
                 self.drawn.clear();
             }
-            self.write(io::stdout().as_fd(), &out);
-            self.write(io::stderr().as_fd(), &error);
+            write(io::stdout().as_fd(), &out);
+            write(io::stderr().as_fd(), &error);
             let mut state = self.shared.lock();
             if closing {
                 state.closed = true;
@@ -180,24 +188,17 @@ impl Writer {
         self.drawn = live;
         self.drawn.iter().fold(erase + text, |out, line| out + line + "\n")
     }
+}
 
-    /// Goes round the lock on `io::stdout()`, which a blocked write would otherwise keep from the rest of the process.
-    fn write(&self, stream: BorrowedFd, text: &str) {
-        let mut rest = text.as_bytes();
-        let Some(Ok(mut file)) = (!rest.is_empty()).then(|| stream.try_clone_to_owned().map(File::from)) else {
-            return;
-        };
-        while !rest.is_empty() {
-            self.shared.lock().writing_since.get_or_insert_with(Instant::now);
-            match file.write(&rest[..rest.len().min(CHUNK)]) {
-                Err(error) if matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted) => {
-                    thread::sleep(Duration::from_millis(10));
-                    continue;
-                }
-                Ok(0) | Err(_) => rest = &[],
-                Ok(written) => rest = &rest[written..],
-            }
-            self.shared.lock().writing_since = None;
+/// Goes round the lock on `io::stdout()`, which a blocked write would keep from the rest of the process.
+fn write(stream: BorrowedFd, text: &str) {
+    let mut rest = text.as_bytes();
+    while !rest.is_empty() {
+        match rustix::io::write(stream, rest) {
+            // Some CI runners hand over a pipe that does not block.
+            Err(Errno::AGAIN | Errno::INTR) => thread::sleep(GLANCE),
+            Ok(0) | Err(_) => return,
+            Ok(written) => rest = &rest[written..],
         }
     }
 }
