@@ -36,6 +36,12 @@ def load_nvrtc() -> ctypes.CDLL:
     return ctypes.CDLL(f"{folder}/libnvrtc.so.12")
 
 
+def oldest_architecture(kernel: Path) -> int:
+    """A file whose name ends like `_sm80` is loaded only on GPUs of that architecture or later."""
+    _, found, number = kernel.stem.rpartition("_sm")
+    return int(number) if found else ARCHITECTURES[0]
+
+
 def compile_to_ptx(nvrtc: ctypes.CDLL, source: Path) -> bytes:
     program = ctypes.c_void_p()
     nvrtc.nvrtcCreateProgram(ctypes.byref(program), source.read_bytes(), source.name.encode(), 0, None, None)
@@ -48,7 +54,8 @@ def compile_to_ptx(nvrtc: ctypes.CDLL, source: Path) -> bytes:
         return text.value
 
     # The host checks some results bit for bit, so a multiply and an add fuse only where a source says so.
-    options = [b"--gpu-architecture=compute_75", b"--fmad=false", b"--include-path=" + bytes(KERNELS)]
+    target = b"--gpu-architecture=compute_%d" % oldest_architecture(source)
+    options = [target, b"--fmad=false", b"--include-path=" + bytes(KERNELS)]
     failed = nvrtc.nvrtcCompileProgram(program, len(options), (ctypes.c_char_p * len(options))(*options))
     log = fetch("ProgramLog").decode().strip()
     if failed or log:
@@ -58,7 +65,7 @@ def compile_to_ptx(nvrtc: ctypes.CDLL, source: Path) -> bytes:
 
 def assemble(ptx: Path) -> None:
     ptxas = installed("nvidia-cuda-nvcc-cu12", "nvidia/cuda_nvcc/bin/ptxas")
-    for architecture in ARCHITECTURES:
+    for architecture in ARCHITECTURES[ARCHITECTURES.index(oldest_architecture(ptx)) :]:
         command = [ptxas, f"--gpu-name=sm_{architecture}", "--output-file", os.devnull, str(ptx)]
         if subprocess.run(command, check=False).returncode:
             sys.exit(f"{ptx.name} does not assemble for sm_{architecture}")

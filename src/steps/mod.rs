@@ -11,6 +11,8 @@ pub mod matmul;
 pub mod memory;
 pub mod monitor;
 pub mod pipeline;
+mod tamper;
+mod trials;
 
 pub use job::{Channel, Job, Output};
 pub use kind::{Builtin, Invalid, Kind, Spec, Work};

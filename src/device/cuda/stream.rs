@@ -20,12 +20,36 @@ pub struct Stream {
 
 impl Stream {
     /// Queues a kernel. `arguments` is the `#[repr(C)]` twin of the one struct that it takes.
-    pub fn launch<A: Copy>(&self, kernel: Kernel, blocks: u32, threads: u32, mut arguments: A) -> Result<(), Fault> {
+    pub fn launch<A: Copy>(&self, kernel: Kernel, blocks: u32, threads: u32, arguments: A) -> Result<(), Fault> {
+        self.launch_with_shared(kernel, blocks, threads, 0, arguments)
+    }
+
+    /// The same, with `shared` bytes of shared memory for each block.
+    pub fn launch_with_shared<A: Copy>(
+        &self,
+        kernel: Kernel,
+        blocks: u32,
+        threads: u32,
+        shared: u32,
+        mut arguments: A,
+    ) -> Result<(), Fault> {
         self.context.bind()?;
         let mut list = [(&raw mut arguments).cast()];
         // SAFETY: the driver copies the struct before it returns.
         unsafe {
-            cu!(cuLaunchKernel(kernel.0, blocks, 1, 1, threads, 1, 1, 0, self.handle, list.as_mut_ptr(), null_mut()))
+            cu!(cuLaunchKernel(
+                kernel.0,
+                blocks,
+                1,
+                1,
+                threads,
+                1,
+                1,
+                shared,
+                self.handle,
+                list.as_mut_ptr(),
+                null_mut()
+            ))
         }
     }
 
