@@ -26,6 +26,7 @@ struct module {
 struct function {
     struct context *context;
     const struct kernel *kernel;
+    int most_shared_bytes;
 };
 
 void standin_register(const char *name, void (*run)(const void *)) {
@@ -50,10 +51,17 @@ int cuModuleGetFunction(struct function **function, struct module *module, const
     for (size_t i = 0; i < kernel_count; i++) {
         if (strcmp(kernels[i].name, name)) continue;
         *function = malloc(sizeof **function);
-        **function = (struct function){module->context, &kernels[i]};
+        **function = (struct function){module->context, &kernels[i], 48 << 10};
         return SUCCESS;
     }
     standin_die("the PTX has a kernel `%s`, but no source in kernels/ does", name);
+}
+
+int cuFuncSetAttribute(struct function *function, int attribute, int value) {
+    ENTER();
+    if (attribute != 8) standin_die("function attribute %d is not modelled", attribute);
+    function->most_shared_bytes = value;
+    return SUCCESS;
 }
 
 static double processor_seconds(void) {
@@ -69,6 +77,7 @@ int cuLaunchKernel(struct function *function, unsigned blocks, unsigned grid_y, 
     TRY(standin_resolve(&stream));
     if (function->context != stream->context) return INVALID_HANDLE;
     if (!blocks || blocks > INT32_MAX || !threads || threads > MAX_BLOCK_SIZE || !parameters) return INVALID_VALUE;
+    if (shared_bytes > (unsigned)function->most_shared_bytes) return INVALID_VALUE;
     if (grid_y * grid_z * block_y * block_z != 1) standin_die("grids and blocks have one dimension");
 
     LOCKED();
