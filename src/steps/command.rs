@@ -1,12 +1,20 @@
 //! `command`: a program or a script, with metrics read from its output.
 
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::path::PathBuf;
+
+use indexmap::IndexMap;
+use regex::Regex;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Builtin, Invalid, Spec};
+use super::{Builtin, Invalid, Kind, Spec};
+use crate::expr::{RESERVED, is_name};
 use crate::model::{Cause, Device, Metric, Severity, Span};
-use indexmap::IndexMap;
-use std::path::PathBuf;
+
+/// Linux starts no program with a longer argument or variable.
+const MAX_ARGUMENT: usize = 128 * 1024 - 1;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -64,15 +72,35 @@ pub const SPEC: Spec = Spec {
 
 impl Params {
     pub(super) fn validate(&self) -> Result<(), Invalid> {
-        Ok(())
+        let at = |key| move |message| Invalid { key, message };
+        match (&self.run, &self.shell) {
+            (Some(words), None) => check_words(words).map_err(at("run"))?,
+            (None, Some(script)) => {
+                Invalid::unless(!script.trim().is_empty(), "shell", "`shell` is empty: give it a script")?;
+                check_argument(script).map_err(at("shell"))?;
+            }
+            (Some(_), Some(_)) => return Err(at("shell")("a command has `run` or `shell`, not both".into())),
+            (None, None) => return Err(at("command")("a command needs `run` or `shell`".into())),
+        }
+        self.env.iter().try_for_each(|(name, value)| check_variable(name, value)).map_err(at("env"))?;
+        for (key, path) in [("cwd", &self.cwd), ("detach", &self.detach)] {
+            let is_usable = |path: &PathBuf| path.to_str().is_some_and(|path| !path.is_empty() && !path.contains('\0'));
+            Invalid::unless(path.as_ref().is_none_or(is_usable), key, format!("`{key}` needs a path"))?;
+        }
+        let is_flag = self.detach.as_ref().is_some_and(|path| path == "true" || path == "false");
+        Invalid::unless(!is_flag, "detach", "`detach` takes the path of a PID file, such as `train.pid`")?;
+        if let Some(pattern) = &self.ready {
+            Invalid::unless(self.is_background(), "ready", "`ready` needs `background: true` or `detach`")?;
+            Invalid::unless(!pattern.is_empty(), "ready", "`ready` is empty: give it a text to wait for")?;
+            groups(pattern).map_err(at("ready"))?;
+        }
+        self.metrics.iter().try_for_each(|(name, pattern)| check_metric(name, pattern)).map_err(at("metrics"))
     }
 
     pub(super) fn builtins(&self, _device: Option<&Device>) -> Vec<Builtin> {
         if self.detach.is_some() { Vec::new() } else { vec![Builtin::new("exit_code == 0", Severity::Fail)] }
     }
-}
 
-impl Params {
     pub fn argv(&self) -> Vec<String> {
         match (&self.run, &self.shell) {
             (_, Some(script)) => ["bash", "-euo", "pipefail", "-c", script].map(String::from).to_vec(),
@@ -84,4 +112,59 @@ impl Params {
     pub fn is_background(&self) -> bool {
         self.background || self.detach.is_some()
     }
+}
+
+/// Says what keeps a program and its arguments from being started.
+pub fn check_words(words: &[String]) -> Result<(), String> {
+    if words.first().is_none_or(|program| program.trim().is_empty()) {
+        return Err("`run` is empty: give it a program and its arguments".into());
+    }
+    words.iter().try_for_each(|word| check_argument(word))
+}
+
+/// Says what keeps a variable out of an environment.
+pub fn check_variable(name: &str, value: &str) -> Result<(), String> {
+    if name.is_empty() || name.contains('=') {
+        return Err(format!("`{name}` cannot be a variable's name: write `NAME: value`"));
+    }
+    check_argument(&format!("{name}={value}"))
+}
+
+fn check_argument(text: &str) -> Result<(), String> {
+    if text.contains('\0') {
+        Err("a program cannot be given a NUL character".into())
+    } else if text.len() > MAX_ARGUMENT {
+        Err("this is past Linux's limit of 128 KiB for an argument or a variable: put it in a file".into())
+    } else {
+        Ok(())
+    }
+}
+
+fn check_metric(name: &str, pattern: &str) -> Result<(), String> {
+    if !is_name(name) {
+        Err(format!("a check cannot spell `{name}`: name a metric with the letters a to z, digits and `_`"))
+    } else if RESERVED.contains(&name) || Kind::Command.metric(name).is_some() {
+        Err(format!("`{name}` has a meaning of its own: give this metric another name"))
+    } else if groups(pattern)? == 0 {
+        Err(format!("the pattern of `{name}` needs a group around the number, as in `{name}=(\\S+)`"))
+    } else {
+        Ok(())
+    }
+}
+
+/// How many groups a regular expression has.
+fn groups(pattern: &str) -> Result<usize, String> {
+    thread_local! {
+        /// Compiling is slow, and each cell of a matrix brings the same patterns.
+        static KNOWN: RefCell<HashMap<String, usize>> = RefCell::default();
+    }
+    if let Some(groups) = KNOWN.with_borrow(|known| known.get(pattern).copied()) {
+        return Ok(groups);
+    }
+    let regex = Regex::new(pattern).map_err(|error| {
+        let error = error.to_string();
+        let reason = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
+        format!("`{pattern}` is not a regular expression ({reason}): put `\\` before a bracket that is only text")
+    })?;
+    KNOWN.with_borrow_mut(|known| Ok(*known.entry(pattern.into()).or_insert(regex.captures_len() - 1)))
 }

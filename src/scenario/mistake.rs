@@ -1,0 +1,83 @@
+//! Places in a scenario's files, and the mistakes that point at them.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use annotate_snippets::{AnnotationKind, Level, Origin, Renderer, Snippet};
+
+use crate::model::{SourceLine, SourceText};
+
+/// How much of a long line is kept on each side of a place.
+const CONTEXT_BYTES: usize = 160;
+
+/// A mistake in a scenario. It displays as `FILE:LINE:COLUMN`, the source line and the fix.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{rendered}")]
+pub struct Mistake {
+    /// What is wrong and what to write, without the place.
+    pub message: String,
+    pub place: Option<Box<SourceLine>>,
+    rendered: String,
+}
+
+impl Mistake {
+    /// A mistake that has no line: a missing file, or an argument.
+    pub(super) fn new(message: impl Into<String>) -> Self {
+        let message = message.into();
+        Self { rendered: format!("error: {}", printable(&message)), message, place: None }
+    }
+}
+
+/// A stretch of a file.
+#[derive(Clone, Debug)]
+pub(super) struct Place {
+    pub file: Arc<SourceText>,
+    pub bytes: Range<usize>,
+    /// From 1. It is 0 in a scenario that the command line made, which has no lines.
+    pub line: usize,
+    pub column: usize,
+}
+
+impl Place {
+    pub fn source_line(&self) -> SourceLine {
+        let text = self.file.text[self.line_bytes()].to_owned();
+        SourceLine { file: self.file.file.clone(), line: self.line.max(1), column: self.column.max(1), text }
+    }
+
+    pub fn mistake(&self, message: impl Into<String>) -> Mistake {
+        if self.line == 0 {
+            return Mistake::new(message);
+        }
+        let (message, place) = (message.into(), self.source_line());
+        let line = self.line_bytes();
+        let within = |byte: usize| self.file.text.floor_char_boundary(byte.clamp(line.start, line.end)) - line.start;
+        let marked =
+            AnnotationKind::Primary.span(within(self.bytes.start)..within(self.bytes.end.max(self.bytes.start)));
+        let snippet = Snippet::source(&place.text).line_start(place.line).annotation(marked);
+        let origin = Origin::path(printable(&place.file)).line(place.line).char_column(place.column);
+        let report = Level::ERROR.primary_title(printable(&message)).element(origin).element(snippet);
+        let rendered = Renderer::plain().render(&[report]);
+        Mistake { message, place: Some(Box::new(place)), rendered }
+    }
+
+    fn line_bytes(&self) -> Range<usize> {
+        let text = &self.file.text;
+        let here = text.floor_char_boundary(self.bytes.start);
+        let from = text.floor_char_boundary(here.saturating_sub(CONTEXT_BYTES));
+        let to = text.floor_char_boundary(here + CONTEXT_BYTES);
+        let start = text[from..here].rfind(['\n', '\r']).map_or(from, |end| from + end + 1);
+        start..text[here..to].find(['\n', '\r']).map_or(to, |end| here + end)
+    }
+}
+
+/// The text on one line, with nothing in it that a terminal would obey.
+pub(super) fn printable(text: &str) -> String {
+    text.chars().fold(String::new(), |mut shown, c| {
+        if c.is_control() {
+            shown.extend(c.escape_debug())
+        } else {
+            shown.push(c)
+        }
+        shown
+    })
+}
