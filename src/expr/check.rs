@@ -195,9 +195,15 @@ impl Condition {
         Ok(self.decide(scope, measured, &Budget::default())?)
     }
 
-    /// Its value before a run, which fails if that takes a measurement.
-    pub fn foresee(&self, scope: &Scope, budget: &Budget) -> Result<bool, Failure> {
-        self.decide(scope, &nothing_measured, budget)
+    /// Whether it cannot hold in this scope, whatever is measured and whatever is not yet known.
+    pub fn is_ruled_out(&self, scope: &Scope, budget: &Budget) -> bool {
+        fn is_false(term: &Term, evaluator: &Evaluator) -> bool {
+            match term.op {
+                Op::And => term.args.iter().any(|part| is_false(part, evaluator)),
+                _ => evaluator.value(term).and_then(|value| compare::truth(&value)) == Ok(false),
+            }
+        }
+        is_false(&self.0.term, &self.0.evaluator(scope, &nothing_measured, budget))
     }
 
     /// Works it out with made-up measurements, to find values of the wrong type before a run.

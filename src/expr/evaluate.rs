@@ -42,11 +42,11 @@ impl Evaluator<'_> {
                 self.budget.spend_bytes(text.len())?;
                 Value::from(text).bounded()
             }
-            Op::Default => match self.if_defined(&term.args[0])? {
+            Op::Default => match self.if_defined(&term.args[0], is_device_field(&term.args[0]))? {
                 Some(value) if term.args.len() == 2 || !truth(&arg(2)?)? || truth(&value)? => Ok(value),
                 _ => arg(1),
             },
-            Op::Defined => Ok(self.if_defined(&term.args[0])?.is_some().into()),
+            Op::Defined => Ok(self.if_defined(&term.args[0], true)?.is_some().into()),
             Op::Operator(operator) => operator.apply(&args()?, self.budget),
             Op::Call(call) => call.apply(&args()?, self.budget),
         }
@@ -159,12 +159,19 @@ impl Evaluator<'_> {
         Ok(true)
     }
 
-    fn if_defined(&self, term: &Term) -> Result<Option<Value>, Failure> {
+    /// There is no value for a name that is not there. A failed query is still a failure.
+    fn if_defined(&self, term: &Term, may_be_unsupported: bool) -> Result<Option<Value>, Failure> {
         match self.value(term) {
+            Err(Failure::Unresolved(Unresolved::Unsupported(_))) if may_be_unsupported => Ok(None),
             Err(Failure::Undefined(_) | Failure::Unset(_)) => Ok(None),
             other => other.map(Some),
         }
     }
+}
+
+/// `default` can stand in for `device.power_limit_w`, but never for a peak or a measurement.
+fn is_device_field(term: &Term) -> bool {
+    matches!(&term.op, Op::Path(root) if root == "device") && term.args.len() == 1
 }
 
 fn undefined(name: &str, scope: &Scope) -> Failure {

@@ -13,6 +13,8 @@ mod scope;
 mod spelling;
 mod template;
 mod term;
+#[cfg(test)]
+mod tests;
 mod value;
 
 pub use check::{Check, Comparison, Condition, Expression};

@@ -134,11 +134,7 @@ impl Expander<'_> {
         if let Some((when, place)) = &when {
             self.survey(when.expression(), place, Some(work), spot, &mut clause)?;
             refuse(when.rehearse(spot.scope, &self.filler.budget), place, spot)?;
-            // Only a condition that is known to hold here says that the check's values must be usable.
-            spot.is_shut |= match when.foresee(spot.scope, &self.filler.budget) {
-                Err(Failure::NotYet) => when.expression().uses("devices") || !when.expression().uses("device"),
-                outcome => outcome == Ok(false),
-            };
+            spot.is_shut |= when.is_ruled_out(spot.scope, &self.filler.budget);
         }
         self.judged(check, when.map(|(when, _)| when), severity, clause, work, spot)
     }
@@ -236,7 +232,7 @@ impl Expander<'_> {
     }
 }
 
-fn refuse(outcome: Result<(), Failure>, place: &Place, spot: Spot) -> Result<(), Mistake> {
+pub(super) fn refuse(outcome: Result<(), Failure>, place: &Place, spot: Spot) -> Result<(), Mistake> {
     match outcome {
         Err(failure) if is_mistake(&failure, spot.is_shut) => Err(place.mistake(failure.to_string())),
         _ => Ok(()),

@@ -141,7 +141,7 @@ impl Expander<'_> {
     }
 
     fn is_shut_in(&self, scope: &Scope, context: &Context) -> bool {
-        context.guards.iter().any(|(when, _)| when.foresee(scope, &self.filler.budget) == Ok(false))
+        context.guards.iter().any(|(when, _)| when.is_ruled_out(scope, &self.filler.budget))
     }
 
     fn select(&self, filled: &Filled, context: &mut Context) -> Result<(), Mistake> {

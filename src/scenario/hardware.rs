@@ -52,6 +52,7 @@ pub(super) fn devices(machine: Option<&Machine>) -> Value {
 }
 
 /// Each field of `device` with its meaning, for the reference.
+#[cfg(test)]
 pub(super) const FIELDS: [(&str, &str); 13] = [
     ("index", "nvidia-smi's number"),
     ("name", "The model's name"),

@@ -20,8 +20,12 @@ mod mistake;
 mod outline;
 mod plan;
 mod read;
+#[cfg(test)]
+mod reference;
 mod requires;
 mod schema;
+#[cfg(test)]
+mod tests;
 mod vars;
 mod words;
 mod yaml;

@@ -1,8 +1,8 @@
 //! Reads `requires`.
 
-use super::checks::too_early;
+use super::checks::{refuse, too_early};
 use super::expand::Expander;
-use super::fill::{Data, Spot, is_mistake};
+use super::fill::{Data, Spot};
 use super::keys::{Fields, REQUIRED_COMMAND, REQUIRES};
 use super::mistake::Mistake;
 use super::plan::{DeviceCount, RequiredCommand, Requirements};
@@ -64,10 +64,8 @@ impl Expander<'_> {
             if let Some(reference) = references.map_err(|why| node.place.mistake(why.to_string()))?.first() {
                 return Err(node.place.mistake(too_early(reference, scope)));
             }
-            may_hold |= match when.foresee(scope, &self.filler.budget) {
-                Err(failure) if is_mistake(&failure, false) => return Err(node.place.mistake(failure.to_string())),
-                outcome => outcome != Ok(false),
-            };
+            refuse(when.rehearse(scope, &self.filler.budget), &node.place, Spot::open(scope))?;
+            may_hold |= !when.is_ruled_out(scope, &self.filler.budget);
         }
         Ok(may_hold)
     }
