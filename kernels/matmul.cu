@@ -53,9 +53,17 @@ struct Result {
     u32 rows, pitch, whole_vectors, shares, lane, element_bytes;
 };
 
+// One round of Philox: a bijection that takes two instructions. At the power limit, every instruction that
+// the check spends is taken from the products.
+DEVICE u64 scramble(u64 x) {
+    const u64 product = (u64)(u32)x * 0xd256d193u;
+    return product << 32 | ((u32)(product >> 32) ^ (u32)(x >> 32));
+}
+
+// After two rounds, each half of a word has been through the multiplier before the next word meets it.
 DEVICE Wide absorb(Wide state, Wide vector) {
-    state.low = mix(state.low ^ vector.low);
-    state.high = mix(state.high ^ vector.high);
+    state.low = scramble(scramble(state.low ^ vector.low));
+    state.high = scramble(scramble(state.high ^ vector.high));
     return state;
 }
 
@@ -71,7 +79,7 @@ DEVICE Wide load_masked(const struct Result *result, const Wide *row, u32 index)
 DEVICE u32 vectors(const struct Result *result) { return result->whole_vectors + (result->tail_low != 0); }
 
 // Each step is a bijection of both the state and the word, so one wrong word always changes the digest.
-// It is also nonlinear, and chained in order, so that several wrong words have no way to cancel.
+// It is also nonlinear, and chained in order, so that several wrong words cancel only by chance.
 DEVICE u64 digest_share(const struct Result *result, const Wide *row, u32 share) {
     const u32 step = result->shares;
     Wide state = {0x9e3779b97f4a7c15ull, 0xd1b54a32d192ed03ull};
@@ -82,7 +90,7 @@ DEVICE u64 digest_share(const struct Result *result, const Wide *row, u32 share)
         UNROLL for (u32 i = 0; i < 4; i++) state = absorb(state, loaded[i]);
     }
     for (; index < vectors(result); index += step) state = absorb(state, load_masked(result, row, index));
-    return state.low + state.high;
+    return mix(state.low) + state.high;
 }
 
 struct Keep {

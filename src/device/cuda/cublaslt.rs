@@ -23,13 +23,16 @@ const CONFIG_SPLITK_NUM: u32 = 2;
 /// The settings that tell algorithms apart: name, attribute and size.
 const CONFIG: [(&str, u32, usize); 7] = [
     ("id", 0, 4),
-    ("tile", 1, 4),
+    ("tile", CONFIG_TILE, 4),
     ("stages", 6, 4),
     ("swizzle", 4, 4),
     ("option", 5, 4),
     ("inner", 7, 2),
     ("cluster", 8, 2),
 ];
+const CONFIG_TILE: u32 = 1;
+/// 128 by 256, and 256 by 128.
+const LARGE_TILES: [u32; 2] = [23, 24];
 const STATUS_NOT_SUPPORTED: u32 = 15;
 
 type Handle = *mut c_void;
@@ -116,6 +119,7 @@ pub(super) struct CublasLt {
 
 pub(super) struct Algorithm {
     opaque: [u64; 8],
+    large_tiles: bool,
     pub description: String,
 }
 
@@ -188,7 +192,7 @@ impl CublasLt {
             check("cublasLtMatmulAlgoGetHeuristic", status)?;
         }
         let usable = found.iter().take(count as usize).filter(|found| found.status == 0);
-        let algorithms: Vec<_> = usable.filter_map(|found| self.unsplit(found.algorithm)).collect();
+        let mut algorithms: Vec<_> = usable.filter_map(|found| self.unsplit(found.algorithm)).collect();
         if algorithms.is_empty() {
             return Err(Fault::untestable(format!(
                 "cuBLASLt {} has no algorithm for {} products of {shape} on this GPU. \
@@ -197,6 +201,10 @@ impl CublasLt {
                 problem.dtype
             )));
         }
+        // The library ranks by speed at a fixed clock. At the power limit energy decides, and these tiles
+        // spend the least of it on reading operands and on padding.
+        let favourites = algorithms.len().min(3);
+        algorithms[..favourites].sort_by_key(|algorithm| !algorithm.large_tiles);
         Ok(Plan { operation, a, b, result, one, algorithms, selected: 0 })
     }
 
@@ -211,7 +219,8 @@ impl CublasLt {
         };
         let settings = CONFIG.map(|(name, attribute, bytes)| Some(format!("{name}={}", setting(attribute, bytes)?)));
         let description = settings.into_iter().flatten().collect::<Vec<_>>().join(" ");
-        (setting(CONFIG_SPLITK_NUM, 4).unwrap_or(1) <= 1).then_some(Algorithm { opaque, description })
+        let large_tiles = setting(CONFIG_TILE, 4).is_some_and(|tile| LARGE_TILES.contains(&tile));
+        (setting(CONFIG_SPLITK_NUM, 4).unwrap_or(1) <= 1).then_some(Algorithm { opaque, large_tiles, description })
     }
 
     /// Queues one product of the matrices at these device addresses.

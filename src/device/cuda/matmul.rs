@@ -1,6 +1,8 @@
 //! The `matmul` engine on a GPU. Products run on one stream, and their checks on another of lower
 //! priority, which fills the SMs that a product's last wave leaves idle.
 
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::time::Duration;
 use std::{env, thread};
 
@@ -8,6 +10,7 @@ use bytemuck::{Pod, Zeroable};
 use cudarc::driver::sys::{CUdevice_attribute, CUevent_flags};
 
 use super::cublaslt::{CublasLt, Functions, Plan, WORKSPACE_BYTES};
+use super::graph::Graph;
 use super::matmul_shape::default_shape;
 use super::{Buffer, Event, Gpu, Kernel, Pinned, Stream};
 use crate::device::Pace;
@@ -19,10 +22,13 @@ use crate::model::{Device, Dtype, Fault};
 /// cuBLASLt is half a gigabyte, which may come from a network disk.
 const LOADING: Duration = Duration::from_secs(120);
 
+/// Products that are shorter than this at the rated speed would wait for the host to launch them.
+const LAUNCH_BOUND_SECONDS: f64 = 20e-6;
+
 const THREADS: u32 = 256;
 
 /// How many 16-byte vectors one thread digests, at most.
-const SHARE_VECTORS: usize = 16;
+const SHARE_VECTORS: usize = 32;
 
 // These mirror the structs of kernels/matmul.cu.
 
@@ -100,6 +106,8 @@ struct GpuLane {
     args: ResultArgs,
     /// For each bank: its last check is done, so it may be written again.
     vacant: [Event; BANKS],
+    /// Whole runs of small products, by bank and rotation.
+    graphs: HashMap<(Option<usize>, usize), Graph>,
 }
 
 struct Batch {
@@ -121,6 +129,7 @@ struct GpuEngine {
     handover: Event,
     operands: Buffer,
     lanes: Vec<GpuLane>,
+    replays: bool,
     tally: Buffer,
     batches: [Batch; 2],
     ended: usize,
@@ -144,7 +153,8 @@ pub(in crate::device) fn open(
     let shared = gpu.attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_INTEGRATED)? != 0;
     let workspace = gpu.alloc(WORKSPACE_BYTES.min((gpu.memory()?.1 / 64).next_multiple_of(256)))?;
     let library = CublasLt::new(functions, workspace)?;
-    let default = default_shape(gpu.sm_count(), device.peak.tflops.get(&request.dtype).copied());
+    let peak = device.peak.tflops.get(&request.dtype).copied();
+    let default = default_shape(gpu.sm_count(), peak);
     let problem = Problem::fit(request, default, gpu.free_memory()? / if shared { 2 } else { 1 })?;
 
     let tally = gpu.alloc(size_of::<Tally>() as u64)?;
@@ -168,7 +178,7 @@ pub(in crate::device) fn open(
             lane: index as u32,
             element_bytes: lane.format.bytes() as u32,
         };
-        lanes.push(GpuLane { plan, results, args, vacant: [marker()?, marker()?] });
+        lanes.push(GpuLane { plan, results, args, vacant: [marker()?, marker()?], graphs: HashMap::new() });
     }
     let batch = || {
         // The host sleeps through a batch, and leaves its cores to other work.
@@ -186,6 +196,8 @@ pub(in crate::device) fn open(
         handover: marker()?,
         operands: gpu.alloc(problem.operand_bytes() as u64)?,
         lanes,
+        replays: problem.replicas == 1
+            && peak.is_none_or(|peak| problem.shape.flop() < peak * 1e12 * LAUNCH_BOUND_SECONDS),
         tally,
         batches: [batch()?, batch()?],
         ended: 0,
@@ -228,6 +240,7 @@ impl Engine for GpuEngine {
 
     fn select(&mut self, lane: usize, algorithm: usize) {
         self.lanes[lane].plan.selected = algorithm;
+        self.lanes[lane].graphs.clear();
     }
 
     fn generate(&mut self, set: &OperandSet) -> Result<(), Fault> {
@@ -256,16 +269,25 @@ impl Engine for GpuEngine {
     }
 
     fn multiply(&mut self, run: &Run) -> Result<(), Fault> {
-        let lane = &self.lanes[run.lane];
+        let lane = &mut self.lanes[run.lane];
         if let Some(bank) = run.bank {
             self.products.wait(lane.vacant[bank])?;
         }
-        (0..run.count).try_for_each(|place| {
-            let (a, b) = self.problem.operand_offsets(run, place);
-            let result = lane.results.address + self.problem.lanes[run.lane].offset(run.bank, place) as u64;
-            let matrices = [self.operands.address + a as u64, self.operands.address + b as u64, result];
-            self.library.multiply(&lane.plan, matrices, &self.products)
-        })
+        let launch = || {
+            (0..run.count).try_for_each(|place| {
+                let (a, b) = self.problem.operand_offsets(run, place);
+                let result = lane.results.address + self.problem.lanes[run.lane].offset(run.bank, place) as u64;
+                let matrices = [self.operands.address + a as u64, self.operands.address + b as u64, result];
+                self.library.multiply(&lane.plan, matrices, &self.products)
+            })
+        };
+        if !self.replays || run.count < LONGEST_RUN {
+            return launch();
+        }
+        match lane.graphs.entry((run.bank, run.rotation)) {
+            Entry::Occupied(known) => known.get().replay(&self.products),
+            Entry::Vacant(new) => new.insert(Graph::record(&self.products, launch)?).replay(&self.products),
+        }
     }
 
     fn keep(&mut self, lane: usize, samples: &Samples) -> Result<(), Fault> {

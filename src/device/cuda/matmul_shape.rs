@@ -18,7 +18,7 @@ pub(super) fn default_shape(sm_count: u32, peak_tflops: Option<f64>) -> Shape {
         .filter(|&(rows, columns)| rows >= columns && rows * columns >= sms)
         .min_by_key(|&(rows, columns)| (idle_pct(2 * rows * columns), rows + columns, rows))
         .expect("the largest square has enough tiles");
-    let mut shape = Shape { m: rows * SQUARE, n: columns * SQUARE, k: (64 * sms).next_power_of_two().min(16384) };
+    let mut shape = Shape { m: rows * SQUARE, n: columns * SQUARE, k: (16 * sms * sms).next_power_of_two().min(32768) };
     while shape.k > 512 && peak_tflops.is_some_and(|peak| shape.flop() > peak * 1e12 * LONGEST_SECONDS) {
         shape.k /= 2;
     }
@@ -31,7 +31,7 @@ mod tests {
 
     #[test]
     fn the_default_fills_whole_waves() {
-        assert_eq!(default_shape(132, Some(989.0)), Shape { m: 3072, n: 2816, k: 16384 });
+        assert_eq!(default_shape(132, Some(989.0)), Shape { m: 3072, n: 2816, k: 32768 });
         for sms in 1..=256 {
             let Shape { m, n, .. } = default_shape(sms, None);
             let tiles = m * n / (256 * 128);

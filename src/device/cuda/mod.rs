@@ -6,6 +6,7 @@ mod cublaslt;
 mod cublaslt_search;
 pub(crate) mod driver;
 mod gpu;
+mod graph;
 mod link;
 mod locality;
 pub(super) mod matmul;

@@ -29,6 +29,8 @@ pub struct Burn<'a> {
     set_time: Duration,
     set_began: Instant,
     set_products: u64,
+    /// Time spent in the search for a bad SM, which must not also make the GPU look slow.
+    searching: Duration,
     /// Absent during warm-up.
     throughput: Option<Throughput>,
 }
@@ -54,6 +56,7 @@ impl<'a> Burn<'a> {
             set_time: params.duration.finite().map_or(SET_TIME, |length| SET_TIME.min(length / 4)),
             set_began: origin,
             set_products: 0,
+            searching: Duration::ZERO,
             throughput: None,
         }
     }
@@ -63,11 +66,11 @@ impl<'a> Burn<'a> {
             self.run_until(self.origin.checked_add(warmup))?;
         }
         self.channel.emit(Output::Measuring { length });
-        self.throughput = Some(Throughput::default());
+        (self.throughput, self.searching) = (Some(Throughput::default()), Duration::ZERO);
         let began = Instant::now();
         let ended = self.run_until(length.and_then(|length| began.checked_add(length)));
         // What was measured before a fault still stands.
-        self.finish(began.elapsed());
+        self.finish(began.elapsed() - self.searching);
         ended
     }
 
@@ -111,7 +114,9 @@ impl<'a> Burn<'a> {
             // A long product queued behind another would only delay an interrupt.
             let has_place = batches == 0 || (batches == 1 && backlog < 10 * BATCH);
             if batches == 0 && self.ledger.should_locate() {
+                let began = Instant::now();
                 self.ledger.locate();
+                self.searching = began.elapsed();
             } else if count > 0 && has_place && !self.ledger.should_locate() && !self.channel.stopping() {
                 self.submit(count, backlog)?;
                 least = 0;

@@ -13,9 +13,10 @@ const FIRST_CALL: Duration = Duration::from_secs(300);
 const CONTENDERS: usize = 3;
 const SHORT_PRODUCT: Duration = Duration::from_millis(5);
 
-/// The library's favourite stays unless another takes less than this share of its time. Noise must not
-/// decide, because GPUs that pick differently cannot be compared bit for bit.
+/// The engine's favourite stays unless another beats this share of its time by more than a launch takes.
+/// Noise must not decide, because GPUs that pick differently cannot be compared bit for bit.
 const CLEAR_WIN: f64 = 0.95;
+const LAUNCH: Duration = Duration::from_micros(10);
 
 pub struct Tuned {
     /// The description of each lane's algorithm.
@@ -98,7 +99,7 @@ impl Tuner<'_> {
         }
         let last_tried = sound.len() + unsound.len() - 1;
         let faster = |best: Trial, other: Trial| {
-            if other.rotated.per_product < best.rotated.per_product.mul_f64(CLEAR_WIN) { other } else { best }
+            if other.rotated.per_product + LAUNCH < best.rotated.per_product.mul_f64(CLEAR_WIN) { other } else { best }
         };
         let Some(best) = sound.into_iter().reduce(faster) else {
             return self.none_is_sound(unsound.pop().expect("there is an algorithm"));

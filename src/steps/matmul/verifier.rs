@@ -4,11 +4,14 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use crate::device::matmul::{BANKS, Difference, Engine, Evidence, Format, OperandSet, Problem, Run};
+use crate::device::matmul::{BANKS, Difference, Engine, Evidence, Format, LONGEST_RUN, OperandSet, Problem, Run};
 use crate::model::{Fault, Num};
 
 /// Where there are two output formats, one product in this many has the wider.
 const ROUND: u64 = 16;
+
+/// Odd, so that each bank sees every start.
+const RUN_STARTS: u64 = 15;
 
 /// What one batch came to.
 pub struct Outcome {
@@ -49,7 +52,7 @@ pub struct Verifier {
     set: OperandSet,
     next_product: u64,
     /// The rotation of the latest product.
-    pub rotation: usize,
+    rotation: usize,
     places: Vec<Places>,
     outstanding: VecDeque<Batch>,
 }
@@ -111,11 +114,15 @@ impl Verifier {
         Run { lane, bank: None, first: self.next_product - 1, count: 1, rotation: 0 }
     }
 
-    /// The next products. None has the reference's rotation first, and none goes where the same rotation
-    /// already lies, because a write that was skipped there would look right.
+    /// The next products. A lone one is never unrotated, and none goes where the same rotation already
+    /// lies, because a write that was skipped there would look right.
     pub fn next_run(&mut self, lane: usize, count: usize) -> Run {
         let (problem, places) = (&self.problem, &mut self.places[lane]);
         let bank = places.next_bank;
+        if count == LONGEST_RUN {
+            // The smallest products come in these runs. They start in few ways, so that an engine can replay them.
+            self.rotation = (self.next_product / ROUND % RUN_STARTS * ROUND) as usize * problem.rotation_step;
+        }
         let mut run = Run { lane, bank: Some(bank), first: self.next_product, count, rotation: self.rotation };
         let stale = |run: &Run| (0..count).any(|place| places.held[bank][place] == Some(problem.rotation(run, place)));
         // At most `LONGEST_RUN` rotations are stale, and there are more rows than that.

@@ -212,10 +212,28 @@ static double scalar(const void *value, enum type type) {
     return type == FP64 ? *(const double *)value : type == FP32 ? *(const float *)value : *(const int32_t *)value;
 }
 
+/* A call that a graph holds, with its own copy of the scalars. */
+struct recorded {
+    const struct description *how;
+    const struct layout *a_layout, *b_layout, *d_layout;
+    const void *a, *b;
+    void *d;
+    struct algorithm algorithm;
+    uint64_t alpha, beta;
+};
+
+static int replay(const void *arguments, struct stream *stream);
+
 int cublasLtMatmul(int *handle, const struct description *how, const void *alpha, const void *a_data,
                    const struct layout *a_layout, const void *b_data, const struct layout *b_layout, const void *beta,
                    const void *c_data, const struct layout *c_layout, void *d_data, const struct layout *d_layout,
                    const struct algorithm *algorithm, void *workspace, size_t workspace_bytes, struct stream *stream) {
+    if (standin_context() && !standin_resolve(&stream) && stream->recording) {
+        struct recorded call = {how, a_layout, b_layout, d_layout, a_data, b_data, d_data, *algorithm};
+        memcpy(&call.alpha, alpha, size_of(how->scale_type));
+        memcpy(&call.beta, beta, size_of(how->scale_type));
+        return standin_record(stream->recording, replay, &call, sizeof call);
+    }
     ENTER();
     TRY(check(how, (const struct layout *[]){a_layout, b_layout, d_layout}));
     if (standin_resolve(&stream)) return EXECUTION_FAILED;
@@ -241,4 +259,10 @@ int cublasLtMatmul(int *handle, const struct description *how, const void *alpha
     double operations = 2.0 * (double)d.rows * (double)d.columns * (double)a.columns;
     standin_queue(stream, COMPUTE, operations / operations_per_second(gpu, a.type, tf32));
     return SUCCESS;
+}
+
+static int replay(const void *arguments, struct stream *stream) {
+    const struct recorded *call = arguments;
+    return cublasLtMatmul(NULL, call->how, &call->alpha, call->a, call->a_layout, call->b, call->b_layout, &call->beta,
+                          call->d, call->d_layout, call->d, call->d_layout, &call->algorithm, NULL, 0, stream);
 }

@@ -39,6 +39,7 @@ struct moment {
 struct stream {
     struct context *context;
     struct moment end;
+    struct graph *recording;
 };
 
 struct context {
@@ -74,6 +75,10 @@ int standin_capability(int gpu);
 int standin_resolve(struct stream **stream);
 void standin_queue(struct stream *stream, enum engine engine, double seconds);
 void wait_until(struct moment moment);
+
+/* graph.c */
+int standin_record(struct graph *graph, int (*call)(const void *, struct stream *), const void *arguments,
+                   size_t size);
 
 /* memory.c */
 /* The GPU whose memory holds the whole range, or else one of these. */
