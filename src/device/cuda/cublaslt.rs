@@ -195,8 +195,8 @@ impl CublasLt {
         let mut algorithms: Vec<_> = usable.filter_map(|found| self.unsplit(found.algorithm)).collect();
         if algorithms.is_empty() {
             return Err(Fault::untestable(format!(
-                "cuBLASLt {} has no algorithm for {} products of {shape} on this GPU. \
-                 Use a `size` whose sides are multiples of 16, or a newer cuBLASLt",
+                "cuBLASLt {} has no algorithm that can be verified for {} products of {shape} on this GPU. Use a \
+                 `size` whose sides are multiples of 16, with a K that does not dwarf M and N, or a newer cuBLASLt",
                 self.version(),
                 problem.dtype
             )));

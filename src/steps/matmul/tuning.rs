@@ -39,6 +39,10 @@ impl Trial {
         self.reference.mismatches + self.rotated.mismatches == 0
     }
 
+    fn beats(&self, other: &Self) -> bool {
+        self.rotated.per_product + LAUNCH < other.rotated.per_product.mul_f64(CLEAR_WIN)
+    }
+
     fn signature(&self) -> ([u64; 2], u64) {
         (self.reference.evidence.digests, self.rotated.evidence.wrong_sum)
     }
@@ -49,6 +53,8 @@ struct Tuner<'a> {
     channel: &'a dyn Channel,
     /// Longer than a product takes on any healthy device.
     slowest_product: Duration,
+    /// The algorithm of the latest trial, whose reference the engine holds.
+    selected: usize,
 }
 
 pub fn tune(verifier: &mut Verifier, device: &Device, channel: &dyn Channel) -> Result<Tuned, Fault> {
@@ -67,7 +73,7 @@ pub fn tune(verifier: &mut Verifier, device: &Device, channel: &dyn Channel) -> 
 
     let touched = problem.replica_bytes() + problem.lanes[0].result_bytes;
     let slowest_product = Duration::from_secs_f64(problem.shape.flop() / slowest_rate) + moving(touched);
-    let mut tuner = Tuner { verifier, channel, slowest_product };
+    let mut tuner = Tuner { verifier, channel, slowest_product, selected: 0 };
     for lane in 0..problem.lanes.len() {
         let Trial { algorithm, reference, rotated } = tuner.choose(lane)?;
         tuned.algorithms.push(tuner.verifier.engine.algorithms(lane).swap_remove(algorithm));
@@ -97,23 +103,34 @@ impl Tuner<'_> {
                 return Ok(trial);
             }
         }
-        let last_tried = sound.len() + unsound.len() - 1;
-        let faster = |best: Trial, other: Trial| {
-            if other.rotated.per_product + LAUNCH < best.rotated.per_product.mul_f64(CLEAR_WIN) { other } else { best }
-        };
-        let Some(best) = sound.into_iter().reduce(faster) else {
+        if sound.is_empty() {
             return self.none_is_sound(unsound.pop().expect("there is an algorithm"));
-        };
+        }
         for trial in unsound {
             let (name, finding) = (&names[trial.algorithm], trial.rotated.finding.unwrap_or_default());
             let note = format!("algorithm {name} rounds a row by its position, so another is used: {finding}");
             self.channel.emit(Output::Note(note));
         }
-        if best.algorithm == last_tried { Ok(best) } else { self.trial(lane, best.algorithm) }
+        self.fastest(lane, sound)
+    }
+
+    /// Clocks swing by several percent between trials, so a challenger must win again before it is taken.
+    fn fastest(&mut self, lane: usize, mut sound: Vec<Trial>) -> Result<Trial, Fault> {
+        let first = sound.remove(0);
+        let Some(challenger) = sound.into_iter().min_by_key(|trial| trial.rotated.per_product) else {
+            return if self.selected == first.algorithm { Ok(first) } else { self.trial(lane, first.algorithm) };
+        };
+        let favourite = self.trial(lane, first.algorithm)?;
+        if !favourite.is_clean() || !challenger.beats(&first) || !challenger.beats(&favourite) {
+            return Ok(favourite);
+        }
+        let rematch = self.trial(lane, challenger.algorithm)?;
+        if !rematch.is_clean() || rematch.beats(&favourite) { Ok(rematch) } else { self.trial(lane, first.algorithm) }
     }
 
     fn trial(&mut self, lane: usize, algorithm: usize) -> Result<Trial, Fault> {
-        let Self { verifier, channel, slowest_product } = self;
+        self.selected = algorithm;
+        let Self { verifier, channel, slowest_product, .. } = self;
         verifier.engine.select(lane, algorithm);
         verifier.rewind();
         channel.progress(FIRST_CALL + *slowest_product, "starting the first product");
