@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 use strum::VariantArray;
 
+/// The gravest come first, and those before `Host` are all about a GPU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, VariantArray)]
 #[serde(rename_all = "snake_case")]
 pub enum Cause {
@@ -13,6 +14,7 @@ pub enum Cause {
     Cooling,
     Slot,
     Interconnect,
+    Missing,
     Slow,
     Host,
     Application,
@@ -44,6 +46,10 @@ impl Cause {
             Self::Interconnect => {
                 ("link between GPUs", "Reseat the bridge or the board, and check the fabric manager's log.")
             }
+            Self::Missing => (
+                "missing GPU",
+                "Compare `lspci -d 10de:` with `nvidia-smi -L`, and check what the job or container was given.",
+            ),
             Self::Slow => (
                 "GPU, or its clocks and power limit",
                 "Compare its clocks and power limit with a good GPU's. If they match, reset it and test again.",

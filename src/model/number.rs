@@ -1,4 +1,4 @@
-//! A number that survives JSON even when it is not finite.
+//! Numbers: one that survives JSON even when it is not finite, and the middle of many.
 
 use std::fmt;
 
@@ -54,6 +54,19 @@ impl<'de> Deserialize<'de> for Num {
         }
         deserializer.deserialize_any(Any).map(Num)
     }
+}
+
+/// The value at `share` (0 to 1) of the way through `sorted`, which is not empty, interpolated.
+pub fn quantile(sorted: &[f64], share: f64) -> f64 {
+    let place = share * (sorted.len() - 1) as f64;
+    let (below, above) = (sorted[place.floor() as usize], sorted[place.ceil() as usize]);
+    below + (above - below) * place.fract()
+}
+
+pub fn median(values: impl IntoIterator<Item = f64>) -> Option<f64> {
+    let mut sorted: Vec<_> = values.into_iter().collect();
+    sorted.sort_by(f64::total_cmp);
+    (!sorted.is_empty()).then(|| quantile(&sorted, 0.5))
 }
 
 #[cfg(test)]

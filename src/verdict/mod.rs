@@ -1,5 +1,22 @@
-//! Statistics and judging.
+//! Statistics and judging: evidence in, verdicts out.
 
+mod agreement;
+mod baseline;
+mod coverage;
+mod evidence;
 mod expectation;
+mod figures;
+mod gpu;
+mod history;
+mod judge;
+mod planted;
+mod series;
 
+pub use agreement::Agreement;
+pub use baseline::Baseline;
+pub use coverage::untested;
+pub use evidence::{Evidence, Outcome};
 pub use expectation::{Expectation, Guard};
+pub use gpu::judge_xids;
+pub use history::History;
+pub use judge::{Judge, RESPONDING};
