@@ -1,5 +1,111 @@
 //! Arguments in, exit code out.
 
-pub fn main() -> std::process::ExitCode {
-    todo!()
+mod arguments;
+mod devices;
+mod one_step;
+mod run;
+mod selftest;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser};
+
+use self::arguments::{Arguments, Command, RunOptions};
+use self::run::Request;
+use crate::model::Exit;
+use crate::report::{self, FolderError, Presentation};
+use crate::scenario::{self, Scenario};
+use crate::worker;
+
+pub fn main() -> ExitCode {
+    if std::env::args_os().nth(1).is_some_and(|first| first == worker::ARGUMENT) {
+        worker::main();
+    }
+    let exit = match Arguments::try_parse() {
+        Ok(Arguments { command: Some(command), .. }) => subcommand(command),
+        Ok(Arguments { scenario, options, .. }) => {
+            let scenario = scenario.unwrap_or_default();
+            Request::new(&scenario, options).run(|overrides, _| Scenario::load(&scenario, overrides))
+        }
+        Err(error) if !error.use_stderr() => error.print().map_or(Exit::Error, |()| Exit::Pass),
+        Err(error) => match arguments::out_among(std::env::args_os()) {
+            Some(out) => {
+                Request::new("", RunOptions { out: Some(out), ..RunOptions::default() }).refuse(error.to_string())
+            }
+            None => error.print().map_or(Exit::Usage, |()| Exit::Usage),
+        },
+    };
+    exit.code().into()
+}
+
+fn subcommand(command: Command) -> Exit {
+    let folders = |outcome: Result<Exit, FolderError>| {
+        outcome.unwrap_or_else(|why| complain(&format!("error: {why}"), Exit::Usage))
+    };
+    match command {
+        Command::Check { scenarios, options } => check(&scenarios, &options),
+        Command::Report { dir } => folders(report::rebuild(&dir, presentation())),
+        Command::Compare { dirs } => folders(report::compare(&dirs)),
+        Command::Burn(burn) => one_step::burn(burn),
+        Command::Watch(watch) => one_step::watch(watch),
+        Command::Launch(launch) => one_step::launch(launch),
+        Command::Selftest(selftest) => selftest::run(selftest),
+        Command::Devices { backend } => devices::list(backend),
+        Command::List => {
+            let width = scenario::builtins().iter().map(|builtin| builtin.name.len()).max().unwrap_or_default();
+            let lines =
+                scenario::builtins().iter().map(|builtin| format!("{:width$}  {}\n", builtin.name, builtin.summary()));
+            print(&lines.collect::<String>())
+        }
+        Command::Show { name } => show(&name),
+        Command::Schema => print(&format!("{:#}\n", scenario::schema())),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "runplan", &mut script);
+            print(&String::from_utf8_lossy(&script))
+        }
+    }
+}
+
+fn check(scenarios: &[String], options: &arguments::Shaping) -> Exit {
+    let check = |name: &String| match Scenario::load(name, &options.overrides()) {
+        Ok(scenario) => print(&format!("{}\n", scenario.secrets().mask(scenario.outline().trim_end()))),
+        Err(mistake) => complain(&options.secrets().mask(&mistake.to_string()), Exit::Usage),
+    };
+    scenarios.iter().map(check).max_by_key(|exit| exit.code()).unwrap_or(Exit::Pass)
+}
+
+fn show(name: &str) -> Exit {
+    let wanted = name.trim_start_matches("scenarios/").trim_end_matches(".yaml");
+    match scenario::builtins().iter().find(|builtin| builtin.name == wanted) {
+        Some(builtin) => print(builtin.text),
+        None => {
+            let names: Vec<_> = scenario::builtins().iter().map(|builtin| builtin.name).collect();
+            complain(
+                &format!("error: no built-in scenario is called `{name}`; there are {}", names.join(", ")),
+                Exit::Usage,
+            )
+        }
+    }
+}
+
+fn presentation() -> Presentation {
+    let step_summary = std::env::var_os("GITHUB_STEP_SUMMARY").filter(|path| !path.is_empty()).map(Into::into);
+    Presentation { step_summary, ..Presentation::default() }
+}
+
+/// A reader that has seen enough, such as `head`, is no error.
+fn print(text: &str) -> Exit {
+    match io::stdout().write_all(text.as_bytes()) {
+        Err(why) if why.kind() != io::ErrorKind::BrokenPipe => {
+            complain(&format!("error: cannot write the output: {why}"), Exit::Error)
+        }
+        _ => Exit::Pass,
+    }
+}
+
+fn complain(message: &str, exit: Exit) -> Exit {
+    let _ = writeln!(io::stderr(), "{}", message.trim_end());
+    exit
 }
