@@ -11,8 +11,8 @@ use crate::steps::trials::{Ledger, gbps};
 use crate::steps::{Channel, Job};
 
 /// How many addresses a finding gives.
-const SHOWN: usize = 8;
-/// How often the first wrong words are written and read again, to see whether they repeat.
+const SHOWN: usize = 4;
+/// How often a pattern that failed is run again, to see whether its wrong words repeat.
 const RETESTS: usize = 3;
 
 /// Bytes and the time that they took.
@@ -58,27 +58,39 @@ impl<'a> Tester<'a> {
         const THERE: &[Sweep] = &[Sweep::Write, Sweep::InvertUp, Sweep::Check];
         const THERE_AND_BACK: &[Sweep] = &[Sweep::Write, Sweep::InvertUp, Sweep::InvertDown, Sweep::Check];
         self.number += 1;
-        let all = 0..self.region.words();
-        for (name, mut pattern, sweeps) in [
+        for (name, pattern, sweeps) in [
             ("own-address", Pattern::own_address(self.region.address()), THERE),
             ("moving-inversion", Pattern::solid(0), THERE_AND_BACK),
             ("moving-inversion", Pattern::solid(background(self.number)), THERE_AND_BACK),
             ("random", Pattern::random(self.number), THERE),
         ] {
-            for &sweep in sweeps {
-                let misses = self.sweep(sweep, pattern, all.clone())?;
-                if misses.count > 0 && !self.described.contains(&name) {
-                    self.described.push(name);
-                    self.describe(name, pattern, &misses)?;
-                    // The retests have overwritten what the next sweep expects.
-                    break;
-                }
-                if matches!(sweep, Sweep::InvertUp | Sweep::InvertDown) {
-                    pattern = !pattern;
-                }
+            let misses = self.march(pattern, sweeps)?;
+            if misses.count > 0 && !self.described.contains(&name) {
+                self.described.push(name);
+                // What is known goes out first, in case the retests hang.
+                self.ledger.explain(name, &self.summary(name, &misses), self.job.suspect());
+                // They cover the whole region, since it may be a write to another address that does the harm.
+                let retests: Vec<_> = (0..RETESTS).map(|_| self.march(pattern, sweeps)).collect::<Result<_, _>>()?;
+                let text = self.details(&misses, if self.channel.stopping() { &[] } else { &retests });
+                self.ledger.explain(&text, &text, self.job.suspect());
             }
         }
         Ok(())
+    }
+
+    /// Takes the whole region through `sweeps`, and gives the misses of the first that has any.
+    fn march(&mut self, mut pattern: Pattern, sweeps: &[Sweep]) -> Result<Misses, Fault> {
+        let mut first = Misses::default();
+        for &sweep in sweeps {
+            let misses = self.sweep(sweep, pattern, 0..self.region.words())?;
+            if first.count == 0 {
+                first = misses;
+            }
+            if matches!(sweep, Sweep::InvertUp | Sweep::InvertDown) {
+                pattern = !pattern;
+            }
+        }
+        Ok(first)
     }
 
     /// Once the step is told to stop, this does nothing more: no sweep checks what another did not finish.
@@ -108,35 +120,21 @@ impl<'a> Tester<'a> {
         Ok(all)
     }
 
-    fn describe(&mut self, name: &str, pattern: Pattern, misses: &Misses) -> Result<(), Fault> {
-        // What is known goes out first, in case the retests hang.
-        let summary = self.summary(name, misses);
-        self.ledger.explain(name, &summary, self.job.suspect());
-
-        let shown = &misses.listed[..misses.listed.len().min(SHOWN)];
-        let mut repeats = vec![0; shown.len()];
-        for _ in 0..RETESTS {
-            // The whole region is written, since it may be a write to another address that does the harm.
-            self.sweep(Sweep::Write, pattern, 0..self.region.words())?;
-            if self.channel.stopping() {
-                return Ok(());
-            }
-            for (miss, repeats) in shown.iter().zip(&mut repeats) {
-                let mut word = [miss.got];
-                // An index is itself a result of the device under test.
-                if miss.index < self.region.words() {
-                    self.region.read(miss.index, &mut word)?;
-                }
-                *repeats += usize::from(word != [miss.expected]);
-            }
-        }
-        let lines = shown.iter().zip(repeats).map(|(miss, repeats)| match repeats {
-            0 => format!("{}; does not repeat in {RETESTS} retests", self.locate(miss)),
-            _ => format!("{}; repeats in {repeats} of {RETESTS} retests", self.locate(miss)),
-        });
-        let text = lines.collect::<Vec<_>>().join("\n");
-        self.ledger.explain(&text, &text, self.job.suspect());
-        Ok(())
+    /// A line for each of the first wrong words, and one on the retests.
+    fn details(&self, misses: &Misses, retests: &[Misses]) -> String {
+        let line = |miss: &Miss| {
+            let lists = |retest: &&Misses| retest.listed.iter().any(|again| again.index == miss.index);
+            let repeats = match retests.iter().filter(lists).count() {
+                // A list that is cut short does not show that a word was right.
+                0 if retests.is_empty() || retests.iter().any(|retest| retest.count > Misses::LISTED as u64) => "",
+                0 => "; does not repeat",
+                _ => "; repeats",
+            };
+            format!("address {:#x} (offset {:#x}): {miss}{repeats}", self.address(miss), miss.offset())
+        };
+        let counts: Vec<_> = retests.iter().map(|retest| retest.count.to_string()).collect();
+        let again = (!counts.is_empty()).then(|| format!("Wrong words in {RETESTS} retests: {}", counts.join(", ")));
+        misses.listed.iter().take(SHOWN).map(line).chain(again).collect::<Vec<_>>().join("\n")
     }
 
     fn summary(&self, name: &str, misses: &Misses) -> String {
@@ -148,10 +146,6 @@ impl<'a> Tester<'a> {
 
     fn address(&self, miss: &Miss) -> u64 {
         self.region.address().wrapping_add(miss.offset())
-    }
-
-    fn locate(&self, miss: &Miss) -> String {
-        format!("address {:#x} (offset {:#x}): {miss}", self.address(miss), miss.offset())
     }
 
     pub fn plant(&mut self, planting: Planting) -> Result<(), Fault> {
