@@ -11,7 +11,7 @@ use crate::model::Device;
 pub fn move_near(device: &Device) -> Option<String> {
     let node = device.numa_node?;
     let error = run_on(node).err()?;
-    Some(format!("{}: host memory may not be on its NUMA node, {node}, so copies may be slower: {error}", device.id))
+    Some(format!("host memory may not be on its NUMA node, {node}, so copies may be slower: {error}"))
 }
 
 fn run_on(node: u32) -> io::Result<()> {

@@ -113,11 +113,11 @@ fn allocate(params: &Params, job: &Job, channel: &dyn Channel) -> Result<Box<dyn
     let size = 8 * region.words();
     channel.emit(Output::Detail(Detail::Settings([("size".into(), Bytes(size).to_string())].into())));
     let [shown, free_shown, total_shown] = [size, free, total].map(ByteSize);
-    let text = format!("{} tested {shown}. {free_shown} of its {total_shown} was free", job.device.id);
+    let text = format!("{shown} was tested, with {free_shown} of {total_shown} free");
     if shared {
         // A share of memory that the host needs too would only ever fail its check.
         channel.emit(Output::Scalar { metric: "tested_pct".into(), reading: Reading::Unsupported });
-        channel.emit(Output::Note(format!("{text}, and the host shares it")));
+        channel.emit(Output::Note(format!("{text}. The host shares this memory")));
     } else {
         channel.scalar("tested_pct", 100.0 * size as f64 / total as f64);
         channel.emit(Output::Finding { metric: "tested_pct".into(), text, cause: None });
