@@ -61,6 +61,7 @@ impl GpuCores {
             unsafe { cu!(cuFuncSetAttribute(kernel.0, limit, shared_bytes as i32)) }?;
             kernels.insert(circuit, kernel);
         }
+        pace.progress(Duration::from_secs(5), "allocating buffers");
         let outcomes = gpu.alloc(u64::from(gpu.sm_count() * Self::THREADS / 32) * size_of::<Record>() as u64)?;
         Ok(Self {
             gpu,

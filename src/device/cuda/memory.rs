@@ -44,11 +44,13 @@ impl Sweeper {
     pub fn open(device: &Device, pace: &dyn Pace) -> Result<Self, Fault> {
         let gpu = Gpu::open(device, pace)?;
         let module = gpu.module(include_str!("../../../kernels/memory.ptx"), pace)?;
+        let [write, check, invert] = ["memory_write", "memory_check", "memory_invert"].map(|name| module.kernel(name));
+        pace.progress(Duration::from_secs(5), "allocating buffers");
         Ok(Self {
             gpu,
-            write: module.kernel("memory_write")?,
-            check: module.kernel("memory_check")?,
-            invert: module.kernel("memory_invert")?,
+            write: write?,
+            check: check?,
+            invert: invert?,
             stream: gpu.stream()?,
             stopwatch: [gpu.event()?, gpu.event()?],
             log: gpu.alloc(8 * LOG_WORDS as u64)?,
@@ -105,7 +107,6 @@ impl GpuMemory {
     pub fn open(device: &Device, pace: &dyn Pace) -> Result<Self, Fault> {
         let sweeper = Sweeper::open(device, pace)?;
         let gpu = sweeper.gpu;
-        pace.progress(Duration::from_secs(5), "asking how much memory is free");
         // The cache does not always evict its oldest line, hence several times its size.
         let cache = u64::from(gpu.attribute(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)?);
         let filler = gpu.alloc((4 * cache).min(gpu.free_memory()? / 32).max(1))?;
