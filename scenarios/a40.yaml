@@ -102,7 +102,7 @@ steps:
         command:
           # The script sees only this step's GPU, which is therefore its device 0.
           run: >-
-            ${{ [python, script or run.scenario_dir ~ '/workloads/train_diffusion.py',
+            ${{ [python, script or run.workloads ~ '/train_diffusion.py',
             '--exp_name', run.id, '--device_id', 0, '--sampling_type', 'ddim', '--seed', 42] + extra_args }}
           env:
             PYTORCH_CUDA_ALLOC_CONF: max_split_size_mb:256

@@ -32,7 +32,7 @@ steps:
       - name: fp32
         command:
           run: >-
-            ${{ python }} -u ${{ script or run.scenario_dir ~ '/workloads/train_throughput.py' }}
+            ${{ python }} -u ${{ script or run.workloads ~ '/train_throughput.py' }}
             --precision fp32 --batch ${{ fp32_batch }} --seconds ${{ seconds }}
           metrics: *metrics
         required: true
@@ -44,7 +44,7 @@ steps:
       - name: fp16
         command:
           run: >-
-            ${{ python }} -u ${{ script or run.scenario_dir ~ '/workloads/train_throughput.py' }}
+            ${{ python }} -u ${{ script or run.workloads ~ '/train_throughput.py' }}
             --precision fp16 --batch ${{ fp16_batch }} --seconds ${{ seconds }}
           metrics: *metrics
         expect:
