@@ -55,6 +55,10 @@ pub(super) fn number(value: &Value) -> Result<f64, Failure> {
 
 fn equal(left: &Value, right: &Value) -> Result<bool, Failure> {
     if left.present()?.is_null() || right.present()?.is_null() {
+        // `--set script=` gives an empty value, and `script != ''` is how people ask about that.
+        if left.as_str() == Some("") || right.as_str() == Some("") {
+            return Ok(true);
+        }
         return Err(Failure::Invalid("an empty value cannot be compared: give it a value, or test `is none`".into()));
     }
     match (&left.0, &right.0) {

@@ -87,6 +87,10 @@ impl Operator {
             Err(error) if error.kind() == ErrorKind::OutOfFuel || detail(&error).contains("too large") => {
                 Err(too_large())
             }
+            Err(_) if self == Self::Add && args.iter().any(|arg| arg.as_list().is_some()) => {
+                let item = args.iter().find(|arg| arg.as_list().is_none()).unwrap_or(&args[0]);
+                Err(Failure::Invalid(format!("{} is not a list: write it as `[a, b]`", item.quoted())))
+            }
             Err(error) => {
                 let not_a_number = args.iter().find_map(|arg| compare::number(arg).err());
                 Err(not_a_number.filter(|_| self != Self::Slice).unwrap_or_else(|| Failure::Invalid(detail(&error))))
@@ -132,7 +136,11 @@ impl Call {
         }
         let as_text = ON_TEXT.contains(&name) || (self.callee, name) == (Callee::Filter, "string");
         let mut bridge = Bridge::new(budget)?;
-        let mut sent = args.iter().map(|arg| bridge.send(arg, as_text)).collect::<Result<Vec<_>, _>>()?;
+        let mut sent = args
+            .iter()
+            .enumerate()
+            .map(|(place, arg)| bridge.send(arg, as_text && place == 0))
+            .collect::<Result<Vec<_>, _>>()?;
         if !self.keywords.is_empty() {
             let named = sent.split_off(sent.len() - self.keywords.len());
             sent.push(Kwargs::from_iter(self.keywords.iter().cloned().zip(named)).into());

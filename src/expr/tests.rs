@@ -77,6 +77,7 @@ fn a_wrong_template_says_what_to_write() {
         ("a ${{ versions }}", "join"),
         ("${{ model", "never closed"),
         ("${{ model + 1 }}", "`A40` is not a number"),
+        ("${{ versions + model }}", "`A40` is not a list"),
         ("${{ max(1, 2) }}", "is a filter"),
         ("${{ model | lwoer }}", "unknown filter"),
         ("${{ 'x' * 10**9 }}", "limit"),
@@ -157,7 +158,10 @@ fn a_condition_can_ask_what_a_device_supports() {
     assert_eq!(condition("lacking is defined or device.peak.tflops is defined"), Ok(false));
     assert_eq!(condition("device.power_limit_w | default(0) < 75"), Ok(true));
     assert_eq!(condition("device.peak.known and broken > 0"), Ok(false));
-    assert_eq!(condition("nothing is none and nothing == none and 'A40' in device.name and 1 < agent < 8"), Ok(true));
+    assert_eq!(
+        condition("nothing is none and nothing == none and nothing == '' and 'A40' in device.name and 1 < agent < 8"),
+        Ok(true)
+    );
     assert!(condition("broken is defined").is_err());
 }
 

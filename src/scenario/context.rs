@@ -1,5 +1,6 @@
 //! What a step inherits from the groups around it, and the keys that change that.
 
+use std::rc::Rc;
 use std::time::Duration;
 
 use serde::de::DeserializeOwned;
@@ -30,6 +31,8 @@ pub(super) struct Context {
     pub guards: Vec<(Condition, Place)>,
     /// Indices of its targets.
     pub devices: Vec<usize>,
+    /// The `devices` key that chose them.
+    pub written_devices: Option<Rc<str>>,
     pub per_device: Option<PerDevice>,
     pub timing: Timing,
     pub required: bool,
@@ -58,6 +61,7 @@ impl Context {
             labels: Vec::new(),
             guards: Vec::new(),
             devices: (0..targets).collect(),
+            written_devices: None,
             per_device: None,
             timing: Timing { interval: DEFAULT_INTERVAL, warmup: Duration::ZERO, timeout: None },
             required: false,
@@ -95,6 +99,7 @@ impl Expander<'_> {
         if let Some(node) = fields.get("devices") {
             let filled = self.filler.fill(node, context.spot())?;
             self.select(&filled, context)?;
+            context.written_devices = Some(filled.to_string().into());
             context.is_shut = self.is_shut(context);
         }
         if let Some(node) = fields.get("per_device") {

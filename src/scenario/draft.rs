@@ -1,5 +1,6 @@
 //! One step with its templates filled, before it is repeated and linked to the others.
 
+use std::rc::Rc;
 use std::time::Duration;
 
 use super::checks::{Clause, Metrics};
@@ -60,7 +61,7 @@ pub(super) struct WorkDraft {
     /// The parameters as they were written and filled, for the outline.
     pub written: Filled,
     /// The `devices` key, likewise.
-    pub written_devices: Option<Filled>,
+    pub written_devices: Option<Rc<str>>,
     pub metrics: Metrics,
     pub checks: Vec<(Expectation, Clause)>,
     pub until: Option<(Expectation, Clause)>,
@@ -95,13 +96,7 @@ impl Draft {
 
 impl Expander<'_> {
     /// Reads a kind's parameters for each device that runs it.
-    pub fn work(
-        &mut self,
-        kind: Kind,
-        fields: Fields,
-        action: &Entry,
-        context: &mut Context,
-    ) -> Result<WorkDraft, Mistake> {
+    pub fn work(&mut self, kind: Kind, action: &Entry, context: &mut Context) -> Result<WorkDraft, Mistake> {
         let runs_once = kind == Kind::Command && context.per_device.is_none();
         self.filler.needs_devices.update(|needs| needs || !runs_once);
         if kind == Kind::Command {
@@ -147,7 +142,7 @@ impl Expander<'_> {
             work,
             gaps,
             written,
-            written_devices: fields.get("devices").map(|node| self.filler.fill(node, context.spot())).transpose()?,
+            written_devices: context.written_devices.clone(),
             checks: Vec::new(),
             until: None,
             in_turn: context.per_device == Some(PerDevice::InTurn),

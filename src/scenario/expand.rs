@@ -136,6 +136,13 @@ impl Expander<'_> {
         let repeat =
             fields.get("repeat").map(|node| self.repeat(node, &mut context).map(|count| (count, node))).transpose()?;
         let name = fields.get("name").map(|node| self.name(node, &mut context)).transpose()?;
+        let parts = context.labels.iter().chain(&context.groups).chain(name.as_ref().map(|name| &name.text));
+        if parts.map(String::len).sum::<usize>() > limits::NAME_BYTES {
+            let limit = limits::NAME_BYTES;
+            return Err(node
+                .place
+                .mistake(format!("with its matrix values, this step's name is past the limit of {limit} bytes")));
+        }
         let before = (self.steps, self.filler.bytes.get());
         let item = match &*action.key {
             "sequence" | "parallel" | "include" => {
@@ -144,7 +151,7 @@ impl Expander<'_> {
             }
             _ => {
                 let name = name.unwrap_or_else(|| Name::numbered(&action.key, &context));
-                let action = self.action(fields, action, &mut context)?;
+                let action = self.action(action, &mut context)?;
                 let draft = self.draft(name, action, fields, &node.place, &context)?;
                 self.drafts.push(draft);
                 self.steps += 1;
@@ -188,16 +195,14 @@ impl Expander<'_> {
         }
     }
 
-    fn action(&mut self, fields: Fields, action: &Entry, context: &mut Context) -> Result<Action, Mistake> {
+    fn action(&mut self, action: &Entry, context: &mut Context) -> Result<Action, Mistake> {
         let node = &action.value;
         Ok(match &*action.key {
             "sleep" => Action::Sleep(self.setting::<Span>(node, context)?.map_or(Duration::ZERO, |span| span.0)),
             verb @ ("wait" | "stop") => {
                 Action::End { stops: verb == "stop", step: self.setting(node, context)?, place: node.place.clone() }
             }
-            kind => {
-                Action::Work(Box::new(self.work(kind.parse().expect("it is no control"), fields, action, context)?))
-            }
+            kind => Action::Work(Box::new(self.work(kind.parse().expect("it is no control"), action, context)?)),
         })
     }
 

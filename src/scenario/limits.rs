@@ -13,6 +13,7 @@ pub const STEPS: usize = 50_000;
 /// The branches of one `parallel`.
 pub const BRANCHES: usize = 1000;
 pub const VARS: usize = 1000;
-pub const NAME_BYTES: usize = 200;
+/// A step's name, with its matrix values and the names of its groups.
+pub const NAME_BYTES: usize = 1000;
 /// The parameters and checks of all expanded steps.
 pub const PLAN_BYTES: usize = 128 << 20;

@@ -155,12 +155,6 @@ impl<'a> Linker<'a> {
 
     fn register(&mut self, entry: &Entry<'a>, index: usize) -> Result<(), Mistake> {
         let (draft, name) = (entry.draft, entry.name());
-        if draft.is_certain && name.len() > limits::NAME_BYTES {
-            let limit = limits::NAME_BYTES;
-            return Err(draft
-                .name_place
-                .mistake(format!("with its matrix values, this name is past the limit of {limit} bytes")));
-        }
         let members = self.pools.entry(entry.pool.clone()).or_default();
         if let Some(first) = members.first().map(|&first| self.entries[first].draft)
             && !std::ptr::eq(first, draft)

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use annotate_snippets::{AnnotationKind, Level, Origin, Renderer, Snippet};
+use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 
 use crate::model::{SourceLine, SourceText};
 
@@ -50,19 +50,25 @@ impl Place {
         }
         let (message, place) = (message.into(), self.source_line());
         let line = self.line_bytes();
-        let within = |byte: usize| self.file.text.floor_char_boundary(byte.clamp(line.start, line.end)) - line.start;
-        let marked =
-            AnnotationKind::Primary.span(within(self.bytes.start)..within(self.bytes.end.max(self.bytes.start)));
-        let snippet = Snippet::source(&place.text).line_start(place.line).annotation(marked);
-        let origin = Origin::path(printable(&place.file)).line(place.line).char_column(place.column);
-        let report = Level::ERROR.primary_title(printable(&message)).element(origin).element(snippet);
+        // Spaces stand for the start of a long line, so that the column stays right.
+        let cut = place.column.saturating_sub(1 + self.file.text[line.start..self.start()].chars().count());
+        let within =
+            |byte: usize| cut + self.file.text.floor_char_boundary(byte.clamp(self.start(), line.end)) - line.start;
+        let marked = AnnotationKind::Primary.span(within(self.bytes.start)..within(self.bytes.end));
+        let snippet =
+            Snippet::source(" ".repeat(cut) + &place.text).path(printable(&place.file)).line_start(place.line);
+        let report = Level::ERROR.primary_title(printable(&message)).element(snippet.annotation(marked));
         let rendered = Renderer::plain().render(&[report]);
         Mistake { message, place: Some(Box::new(place)), rendered }
     }
 
+    fn start(&self) -> usize {
+        self.file.text.floor_char_boundary(self.bytes.start)
+    }
+
     fn line_bytes(&self) -> Range<usize> {
         let text = &self.file.text;
-        let here = text.floor_char_boundary(self.bytes.start);
+        let here = self.start();
         let from = text.floor_char_boundary(here.saturating_sub(CONTEXT_BYTES));
         let to = text.floor_char_boundary(here + CONTEXT_BYTES);
         let start = text[from..here].rfind(['\n', '\r']).map_or(from, |end| from + end + 1);

@@ -116,7 +116,7 @@ impl Scenario {
             overrides: overrides.clone(),
             backend,
             needs_devices: judges_devices || filler.needs_devices.get(),
-            outline: vars.secrets.mask(&outline).into_owned(),
+            outline,
             secrets: vars.secrets,
         })
     }

@@ -49,10 +49,7 @@ fn entry(out: &mut String, depth: usize, entry: &Entry) {
         Action::End { stops, .. } => {
             format!("{} {}", if *stops { "stop" } else { "wait for" }, entry.links.targets.join(", "))
         }
-        Action::Work(work) if matches!(&work.written.data, Data::Map(entries) if entries.is_empty()) => {
-            format!("{}: {}", entry.name(), work.kind)
-        }
-        Action::Work(work) => format!("{}: {} {}", entry.name(), work.kind, work.written),
+        Action::Work(work) => format!("{}: {}", entry.name(), work.kind),
     };
     line(out, depth, &if draft.is_shut { format!("{heading} (skipped)") } else { heading });
     for (guard, _) in &draft.guards {
@@ -64,6 +61,13 @@ fn entry(out: &mut String, depth: usize, entry: &Entry) {
 }
 
 fn details(out: &mut String, depth: usize, work: &WorkDraft) {
+    if let Data::Map(parameters) = &work.written.data {
+        let parameters: Vec<_> = parameters.iter().map(|(key, _, value)| format!("{key}: {value}")).collect();
+        let fit_on_a_line = parameters.iter().map(String::len).sum::<usize>() < 80;
+        for together in parameters.chunks(if fit_on_a_line { usize::MAX } else { 1 }) {
+            line(out, depth, &together.join(", "));
+        }
+    }
     let settings = [
         work.written_devices.as_ref().map(|devices| format!("on devices {devices}")),
         work.in_turn.then(|| "one device at a time".into()),

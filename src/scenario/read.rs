@@ -7,7 +7,7 @@ use serde::de::{self, DeserializeOwned, DeserializeSeed, IntoDeserializer, Visit
 use super::fill::{Data, Filled};
 use super::keys::{STEP, names};
 use super::mistake::{Mistake, Place};
-use crate::expr::{Value, suggest, unknown};
+use crate::expr::{Value, unknown};
 use crate::steps::{Kind, Work};
 
 impl Filled {
@@ -113,7 +113,8 @@ impl de::Error for Refusal {
     }
 
     fn unknown_variant(variant: &str, known: &'static [&'static str]) -> Self {
-        Self::custom(format!("`{variant}` is not a choice here{}", suggest(variant, known)))
+        // The nearest choice can be the opposite of what is meant, as `cpu` is for `gpu`.
+        Self::custom(format!("`{variant}` is not a choice here: write one of `{}`", known.join("`, `")))
     }
 }
 

@@ -191,7 +191,7 @@ fn read_set(argument: &str) -> Result<(&str, Value), Mistake> {
         .ok_or_else(|| Mistake::new(format!("--set {argument}: write it as `--set NAME=VALUE`")))?;
     // Only quotes and brackets ask for YAML's syntax: `a: b` and `#1` are the texts that they look like.
     if !text.trim_start().starts_with(['\'', '"', '[', '{']) {
-        return Ok((name.trim(), if text.is_empty() { text.into() } else { Value::plain(text) }));
+        return Ok((name.trim(), Value::plain(text)));
     }
     let source = Arc::new(SourceText { file: format!("--set {name}"), text: text.into() });
     let node = yaml::parse(&source)?.expect("a quote or a bracket starts a value");

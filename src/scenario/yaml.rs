@@ -109,7 +109,8 @@ pub(super) fn parse(file: &Arc<SourceText>) -> Result<Option<Node>, Mistake> {
     let mut builder = Builder::default();
     for event in Parser::new_from_str(&file.text) {
         let (event, span) = event.map_err(|error| explain(&error, file))?;
-        builder.take(event, place(file, span))?;
+        let is_text = event.tag().map(|tag| is_text_tag(tag, &place(file, span.tag_span().unwrap_or(span))));
+        builder.take(event, place(file, span), is_text.transpose()?.unwrap_or(false))?;
     }
     Ok(builder.document)
 }
@@ -144,8 +145,7 @@ struct Builder {
 }
 
 impl Builder {
-    fn take(&mut self, event: Event, place: Place) -> Result<(), Mistake> {
-        let is_text = event.tag().map(|tag| is_text_tag(tag, &place)).transpose()?.unwrap_or(false);
+    fn take(&mut self, event: Event, place: Place, is_text: bool) -> Result<(), Mistake> {
         match event {
             Event::Scalar { value, style, anchor_id, .. } => {
                 self.count(LEAF, &place)?;
@@ -217,8 +217,10 @@ fn is_text_tag(tag: &Tag, place: &Place) -> Result<bool, Mistake> {
     match tag.core_suffix() {
         Some("str") => Ok(true),
         Some("int" | "float" | "bool" | "null" | "seq" | "map") => Ok(false),
-        _ => Err(place
-            .mistake(format!("the tag `{}` means nothing here: quote a text that starts with `!`", tag.original()))),
+        _ => Err(place.mistake(format!(
+            "the tag `{}` means nothing here: write `not` in a condition, and quote a text that starts with `!`",
+            tag.original()
+        ))),
     }
 }
 
