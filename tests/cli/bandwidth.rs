@@ -25,7 +25,8 @@ fn those(pairs: &BTreeMap<String, Value>, chosen: impl Fn(&Value) -> bool) -> Ve
 #[test]
 fn one_gpu_gives_its_own_rates_and_no_peer_rate() {
     let yaml = format!("{SMALL}    warn: [peer_gbps > 0]\n");
-    let run = Standin::gpus(1).runplan().scenario(&yaml, &[]).exits(0).has(["bandwidth", "gpu0", "peer_gbps"], "skip", "");
+    let run =
+        Standin::gpus(1).runplan().scenario(&yaml, &[]).exits(0).has(["bandwidth", "gpu0", "peer_gbps"], "skip", "");
     let metric = |name| run.metric("bandwidth", "gpu0", name).unwrap();
     // The stand-in's clock is modelled: a Gen5 x16 link moves 53.5 GB/s each way, whatever the host does.
     for (name, modelled) in [("h2d_gbps", 53.5), ("d2h_gbps", 53.5), ("duplex_gbps", 107.0)] {
@@ -36,7 +37,8 @@ fn one_gpu_gives_its_own_rates_and_no_peer_rate() {
 
 #[test]
 fn all_56_pairs_of_eight_gpus_are_measured() {
-    let run = Standin::gpus(8).set("gpu5 peer_access=0").runplan().scenario(&SMALL.replace("1MiB", "64KiB"), &[]).exits(0);
+    let run =
+        Standin::gpus(8).set("gpu5 peer_access=0").runplan().scenario(&SMALL.replace("1MiB", "64KiB"), &[]).exits(0);
     let pairs = pairs(&run);
     assert_eq!(those(&pairs, |copy| copy["gbps"].is_number() && copy["mismatches"] == 0).len(), 56);
     let indirect = those(&pairs, |copy| copy["direct"] == false);
@@ -88,7 +90,8 @@ fn a_wrong_word_is_put_down_to_its_direction() {
 #[test]
 fn a_link_that_is_narrow_or_slow_under_load_fails() {
     let run = Standin::gpus(2).set("gpu0 pcie_width=8").set("gpu1 pcie_gen=3").runplan().scenario(SMALL, &[]).exits(1);
-    let run = run.has(["bandwidth", "gpu0", "pcie_width"], "fail", "").has(["bandwidth", "gpu0", "pcie_gen"], "pass", "");
+    let run =
+        run.has(["bandwidth", "gpu0", "pcie_width"], "fail", "").has(["bandwidth", "gpu0", "pcie_gen"], "pass", "");
     run.has(["bandwidth", "gpu1", "pcie_gen"], "fail", "").says("Reseat");
 }
 
@@ -108,4 +111,15 @@ fn a_node_that_is_out_of_reach_is_mentioned_and_no_failure() {
 fn sizes_and_trials_that_cannot_work_are_refused() {
     Runplan::new().scenario(&SMALL.replace("1MiB", "1000B"), &[]).exits(2).says("write `1008B`");
     Runplan::new().scenario(&SMALL.replace("trials: 3", "trials: 0"), &[]).exits(2).says("from 1 to");
+}
+
+mod gpu {
+    use crate::support::Runplan;
+
+    #[test]
+    #[ignore = "needs a GPU"]
+    fn a_real_link_trains_up_and_carries_every_word() {
+        let yaml = "steps:\n  - bandwidth:\n";
+        Runplan::new().scenario(yaml, &[]).exits(0).has(["bandwidth", "gpu0", "pcie_gen"], "pass", "");
+    }
 }

@@ -62,3 +62,14 @@ fn a_wrong_product_is_traced_to_its_sm() {
 fn no_units_is_refused() {
     Runplan::new().scenario("steps:\n  - cores: { units: [] }\n", &[]).exits(2).says("at least one");
 }
+
+mod gpu {
+    use crate::support::Runplan;
+
+    #[test]
+    #[ignore = "needs a GPU"]
+    fn every_real_sm_agrees_with_the_host() {
+        let yaml = "steps:\n  - cores: { duration: 1s }\n";
+        Runplan::new().scenario(yaml, &[]).exits(0).has(["cores", "gpu0", "sms_tested"], "pass", "");
+    }
+}

@@ -17,7 +17,8 @@ fn small_gpus(count: usize) -> Standin {
 
 #[test]
 fn the_default_covers_nearly_all_of_a_gpu() {
-    let run = small_gpus(1).runplan().scenario(WHOLE, &[]).exits(0).has(["memory", "gpu0", "tested_pct"], "pass", "");
+    let run =
+        Standin::gpus(1).runplan().scenario(WHOLE, &[]).exits(0).has(["memory", "gpu0", "tested_pct"], "pass", "");
     let metric = |name| run.metric("memory", "gpu0", name).unwrap();
     assert!((90.0..95.0).contains(&metric("tested_pct")));
     // The stand-in's clock is modelled: it reads and writes at one rate, whatever the host does.
@@ -54,7 +55,7 @@ fn two_pages_that_are_one_are_found_by_their_addresses() {
 
 #[test]
 fn a_sliver_of_a_gpu_that_others_fill_is_an_error_unless_it_was_asked_for() {
-    let crowded = Standin::gpus(1).set("memory_mib=250").set("process=4242:245");
+    let crowded = Standin::gpus(1).set("memory_mib=1000").set("process=4242:980");
     crowded.runplan().scenario(WHOLE, &[]).exits(3).has(["memory", "gpu0", "tested_pct"], "error", "MiB free");
     crowded.runplan().scenario(&scenario("size: 1MiB"), &[]).exits(0);
 }
@@ -87,5 +88,16 @@ fn limits_that_cannot_work_are_refused() {
         [("passes: 2, duration: 1s", "keep one"), ("passes: 0", "from 1 to"), ("size: 100B", "smallest size is 4KiB")]
     {
         Runplan::new().scenario(&scenario(params), &[]).exits(2).says(advice);
+    }
+}
+
+mod gpu {
+    use crate::support::Runplan;
+
+    #[test]
+    #[ignore = "needs a GPU"]
+    fn a_real_card_is_clean_over_most_of_its_memory() {
+        let yaml = "steps:\n  - memory:\n";
+        Runplan::new().scenario(yaml, &[]).exits(0).has(["memory", "gpu0", "tested_pct"], "pass", "");
     }
 }

@@ -79,5 +79,21 @@ fn one_wrong_bit_in_either_direction_fails_that_gpu_alone() {
 
 #[test]
 fn a_size_that_does_not_fit_is_an_error() {
-    Standin::gpus(1).set("memory_mib=32").runplan().scenario(&scenario("size: 20MiB"), &[]).exits(3).says("out of memory");
+    Standin::gpus(1)
+        .set("memory_mib=32")
+        .runplan()
+        .scenario(&scenario("size: 20MiB"), &[])
+        .exits(3)
+        .says("out of memory");
+}
+
+mod gpu {
+    use crate::support::Runplan;
+
+    #[test]
+    #[ignore = "needs a GPU"]
+    fn real_streams_give_the_hosts_answer_at_round_and_awkward_sizes() {
+        let yaml = "steps:\n  - pipeline:\n  - pipeline: { size: 100004B, chunks: 7, streams: 2 }\n";
+        Runplan::new().scenario(yaml, &[]).exits(0);
+    }
 }
