@@ -1,10 +1,13 @@
 //! Tests of the real binary, a module for each topic.
 
 mod bandwidth;
+mod checks;
 mod cores;
 mod language;
 mod limits;
 mod memory;
+mod order;
 mod pipeline;
 mod schema;
+mod subcommands;
 mod support;
