@@ -9,7 +9,8 @@ pub fn verdicts(device: DeviceId, planted: &[Planted], no_mismatch: &Verdict) ->
         .iter()
         .map(|row| {
             let all_caught = row.planted > 0 && row.caught == row.planted;
-            Verdict::new(device, format!("catches {}", row.plant), status(all_caught), &row.example)
+            let message = format!("caught {} of {} planted: {}", row.caught, row.planted, row.example);
+            Verdict::new(device, format!("catches {}", row.plant), status(all_caught), message)
                 .values(row.caught as f64, row.planted as f64)
         })
         .collect();
