@@ -33,7 +33,7 @@ KERNEL(matmul_generate, struct Generate) {
 
 // What one batch of products showed. It starts as zeros.
 struct Tally {
-    u64 checked, wrong_products, wrong_sum;
+    u64 checked, wrong_products, wrong_words, wrong_sum;
     // The first difference.
     u64 latched, product, lane, row, output_row, offset, got, expected;
     u64 digest[2];
@@ -156,6 +156,7 @@ KERNEL(matmul_check, struct Check) {
         }
     }
     const u64 product = args.first_product + place;
+    atomic_add(&tally->wrong_words, words);
     atomic_add(&tally->wrong_sum, sum);
     if (atomic_exchange(&tally->marks[place], product + 1) != product + 1) atomic_add(&tally->wrong_products, 1);
     if (atomic_exchange(&tally->latched, 1)) return;

@@ -5,6 +5,7 @@ mod checks;
 mod cores;
 mod language;
 mod limits;
+mod matmul;
 mod memory;
 mod order;
 mod pipeline;

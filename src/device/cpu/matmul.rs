@@ -101,18 +101,19 @@ impl CpuEngine {
         });
     }
 
-    /// The first difference in one row of a product, and a hash of the row if there is one.
-    fn compare(&self, run: &Run, place: usize, output_row: usize) -> Option<(Difference, u64)> {
+    /// The first difference in one row of a product, how many words differ, and a hash of them.
+    fn compare(&self, run: &Run, place: usize, output_row: usize) -> Option<(Difference, u64, u64)> {
         let row = (output_row + self.problem.rotation(run, place)) % self.problem.shape.m;
         let (ours, theirs) = (self.row(run.bank, place, output_row), self.row(None, 0, row));
         if ours == theirs {
             return None;
         }
-        let offset = 8 * ours.chunks(8).zip(theirs.chunks(8)).position(|(one, other)| one != other).unwrap_or(0);
-        let (got, expected) = (word(&ours[offset..]), word(&theirs[offset..]));
-        let difference =
-            Difference { product: run.first + place as u64, lane: 0, row, output_row, offset, got, expected };
-        Some((difference, ours.chunks(8).map(word).fold(row as u64, random)))
+        let pairs = ours.chunks(8).map(word).zip(theirs.chunks(8).map(word)).enumerate();
+        let wrong: Vec<_> = pairs.filter(|(_, (got, expected))| got != expected).collect();
+        let (index, (got, expected)) = wrong.first().copied().unwrap_or_default();
+        let (product, offset) = (run.first + place as u64, 8 * index);
+        let hash = wrong.iter().fold(row as u64, |hash, &(index, (got, _))| random(hash ^ got, index as u64));
+        Some((Difference { product, lane: 0, row, output_row, offset, got, expected }, wrong.len() as u64, hash))
     }
 }
 
@@ -166,7 +167,9 @@ impl Engine for CpuEngine {
         for place in 0..run.count {
             let rows = (0..self.problem.shape.m).into_par_iter().with_min_len(rows_a_task);
             let wrong = rows.filter_map(|row| self.compare(run, place, row));
-            if let Some((first, sum)) = wrong.reduce_with(|one, other| (one.0, one.1.wrapping_add(other.1))) {
+            if let Some((first, words, sum)) = wrong.reduce_with(|one, other| (one.0, one.1 + other.1, one.2 ^ other.2))
+            {
+                self.current.wrong_words += words;
                 self.current.wrong_products += 1;
                 self.current.wrong_sum = self.current.wrong_sum.wrapping_add(sum);
                 self.current.first.get_or_insert(first);

@@ -22,6 +22,9 @@ use crate::model::{Device, Dtype, Fault};
 /// cuBLASLt is half a gigabyte, which may come from a network disk.
 const LOADING: Duration = Duration::from_secs(120);
 
+/// Every GPU of the machine may be mapping most of its memory, under one lock in the driver.
+const ALLOCATING: Duration = Duration::from_secs(20);
+
 /// Products that are shorter than this at the rated speed would wait for the host to launch them.
 const LAUNCH_BOUND_SECONDS: f64 = 20e-6;
 
@@ -51,6 +54,7 @@ struct GenerateArgs {
 struct Tally {
     checked: u64,
     wrong_products: u64,
+    wrong_words: u64,
     wrong_sum: u64,
     latched: u64,
     product: u64,
@@ -146,6 +150,8 @@ pub(in crate::device) fn open(
     let loading = thread::spawn(Functions::load);
     let gpu = Gpu::open(device, pace)?;
     let module = gpu.module(include_str!("../../../kernels/matmul.ptx"), pace)?;
+    let (generate, keep, check) =
+        (module.kernel("matmul_generate")?, module.kernel("matmul_keep")?, module.kernel("matmul_check")?);
     pace.progress(LOADING, "loading cuBLASLt");
     let functions = loading.join().expect("loading does not panic")?;
 
@@ -157,11 +163,13 @@ pub(in crate::device) fn open(
     let default = default_shape(gpu.sm_count(), peak);
     let problem = Problem::fit(request, default, gpu.free_memory()? / if shared { 2 } else { 1 })?;
 
+    let plans = problem.lanes.iter().map(|lane| library.plan(&problem, lane)).collect::<Result<Vec<_>, _>>()?;
+
+    pace.progress(ALLOCATING, "allocating matrices");
     let tally = gpu.alloc(size_of::<Tally>() as u64)?;
     let marker = || gpu.event_with(CUevent_flags::CU_EVENT_DISABLE_TIMING);
     let mut lanes = Vec::new();
-    for (index, lane) in problem.lanes.iter().enumerate() {
-        let plan = library.plan(&problem, lane)?;
+    for (index, (lane, plan)) in problem.lanes.iter().zip(plans).enumerate() {
         let results = gpu.alloc(lane.bytes() as u64)?;
         let shares = lane.row_bytes.div_ceil(16 * SHARE_VECTORS).next_multiple_of(32);
         let tail = (1u128 << (lane.row_bytes % 16 * 8)) - 1;
@@ -188,9 +196,9 @@ pub(in crate::device) fn open(
     let engine = GpuEngine {
         gpu,
         library,
-        generate: module.kernel("matmul_generate")?,
-        keep: module.kernel("matmul_keep")?,
-        check: module.kernel("matmul_check")?,
+        generate,
+        keep,
+        check,
         products: gpu.urgent_stream()?,
         checks: gpu.stream()?,
         handover: marker()?,
@@ -340,6 +348,7 @@ impl Engine for GpuEngine {
             elapsed: batch.ended.since(batch.began)?,
             checked: tally.checked,
             wrong_products: tally.wrong_products,
+            wrong_words: tally.wrong_words,
             wrong_sum: tally.wrong_sum,
             first,
             digests: tally.digests,

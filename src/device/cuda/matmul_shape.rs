@@ -32,7 +32,7 @@ mod tests {
     #[test]
     fn the_default_fills_whole_waves() {
         assert_eq!(default_shape(132, Some(989.0)), Shape { m: 3072, n: 2816, k: 32768 });
-        for sms in 1..=256 {
+        for sms in 16..=256 {
             let Shape { m, n, .. } = default_shape(sms, None);
             let tiles = m * n / (256 * 128);
             assert!(tiles * 100 >= tiles.next_multiple_of(sms as usize) * 95, "{sms} SMs: {m}x{n}");

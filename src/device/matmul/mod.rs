@@ -51,6 +51,7 @@ pub struct Evidence {
     /// The products that the device says it has kept or checked.
     pub checked: u64,
     pub wrong_products: u64,
+    pub wrong_words: u64,
     /// A hash of all that was wrong, and where.
     pub wrong_sum: u64,
     pub first: Option<Difference>,

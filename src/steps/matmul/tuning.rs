@@ -18,6 +18,9 @@ const SHORT_PRODUCT: Duration = Duration::from_millis(5);
 const CLEAR_WIN: f64 = 0.95;
 const LAUNCH: Duration = Duration::from_micros(10);
 
+/// A product with no more wrong words than this has a fault in one spot.
+const FEW_WORDS: u64 = 8;
+
 pub struct Tuned {
     /// The description of each lane's algorithm.
     pub algorithms: Vec<String>,
@@ -145,17 +148,28 @@ impl Tuner<'_> {
         Ok(Trial { algorithm, reference, rotated })
     }
 
-    /// An algorithm gives the same differences every time, and they are no larger than rounding.
+    /// An algorithm gives the same differences every time. They are no larger than rounding, and at an
+    /// ordinary size they are spread over whole tiles.
     fn only_rounds_differently(&mut self, lane: usize, trial: &Trial) -> Result<bool, Fault> {
         let small = trial.rotated.evidence.first.is_some_and(|first| self.verifier.is_rounding(&first));
-        Ok(small && trial.reference.host_agrees && self.trial(lane, trial.algorithm)?.signature() == trial.signature())
+        let evidence = &trial.rotated.evidence;
+        let isolated = self.size_is_ordinary() && evidence.wrong_words <= FEW_WORDS * evidence.checked;
+        Ok(small
+            && !isolated
+            && trial.reference.host_agrees
+            && self.trial(lane, trial.algorithm)?.signature() == trial.signature())
+    }
+
+    fn size_is_ordinary(&self) -> bool {
+        let shape = self.verifier.problem.shape;
+        [shape.m, shape.n, shape.k].iter().all(|side| side.is_multiple_of(16))
     }
 
     /// At ordinary sizes, unsplit algorithms treat all rows alike. If none does, it is the device that
     /// does not. At odd sizes that cannot be told.
     fn none_is_sound(&self, last: Trial) -> Result<Trial, Fault> {
         let shape = self.verifier.problem.shape;
-        if [shape.m, shape.n, shape.k].iter().all(|side| side.is_multiple_of(16)) {
+        if self.size_is_ordinary() {
             return Ok(last);
         }
         Err(Fault::untestable(format!(
