@@ -10,6 +10,8 @@ mod journal;
 pub mod junit;
 mod markdown;
 mod mask;
+#[cfg(test)]
+mod properties;
 mod recorder;
 mod result;
 mod summary;
