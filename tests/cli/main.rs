@@ -2,13 +2,16 @@
 
 mod bandwidth;
 mod checks;
+mod console;
 mod cores;
+mod html;
 mod language;
 mod limits;
 mod matmul;
 mod memory;
 mod order;
 mod pipeline;
+mod reports;
 mod schema;
 mod subcommands;
 mod support;
