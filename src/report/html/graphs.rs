@@ -184,8 +184,9 @@ fn strip(steps: &[Step], length: f64) -> Html {
         busy_until[lane] = span.1;
         let (from, to) = (plot::across(span.0 / length), plot::across(span.1 / length));
         let (left, width, top, name) = (from * 100.0, (to - from) * 100.0, lane * LANE + 3, words(name));
+        let narrow = if width < 3.0 { " narrow" } else { "" };
         spans += &format!(
-            "<span class=\"{status}\" title=\"{name}\" data-from=\"{from:.4}\" data-to=\"{to:.4}\" \
+            "<span class=\"{status}{narrow}\" title=\"{name}\" data-from=\"{from:.4}\" data-to=\"{to:.4}\" \
              style=\"left:{left:.2}%;width:{width:.2}%;top:{top}px\">{name}</span>"
         );
     }

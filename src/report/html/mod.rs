@@ -22,8 +22,8 @@ pub(super) fn write(out: &mut dyn Write, summary: &Summary, traces: &Traces) -> 
     let mut page = Page::new(&format!("{}: {} on {}", outcome.word, summary.title(), summary.header.host));
     verdict::banner(&mut page, summary, &outcome);
     verdict::findings(&mut page, summary);
-    verdict::steps(&mut page, summary);
     graphs::over_time(&mut page, summary, traces)?;
+    verdict::steps(&mut page, summary);
     evidence::pipelines(&mut page, summary)?;
     evidence::peer_copies(&mut page, summary);
     graphs::of_commands(&mut page, summary, traces)?;

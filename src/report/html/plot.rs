@@ -234,7 +234,7 @@ impl Plot<'_> {
     }
 
     fn draw_limits(&self, chart: &Chart, y: &Range<f64>, place: &dyn Fn((f64, f64)) -> (f64, f64)) -> Drawn {
-        let mut drawn = HashSet::new();
+        let (mut drawn, mut named) = (HashSet::new(), HashSet::new());
         let mut labels = Labels::default();
         for limit in self.limits.iter().filter(|limit| y.contains(&limit.value)) {
             let ends = [limit.over.0, limit.over.1].map(|x| place((x, limit.value)));
@@ -245,7 +245,9 @@ impl Plot<'_> {
             let colour = status_colour(limit.status);
             // The style sheet dashes the lines that have this opacity, which plotters would do with a line for each dash.
             chart.plotting_area().draw(&PathElement::new(ends, colour.mix(0.875)))?;
-            if labels.fits(right.0 - Labels::width(&limit.label), right.1, &limit.label) {
+            let left = right.0 - Labels::width(&limit.label);
+            if !named.contains(&limit.label) && labels.fits(left, right.1, &limit.label) {
+                named.insert(&limit.label);
                 chart.plotting_area().draw(&Text::new(
                     limit.label.as_str(),
                     ends[1],
