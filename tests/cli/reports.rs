@@ -253,10 +253,11 @@ fn a_users_file_with_a_reports_name_is_never_replaced() {
 #[test]
 fn the_baseline_may_be_the_folder_that_is_written_to() {
     let runplan = host();
-    let step = "vars: {loss: 2}\nsteps:\n  - command: {run: 'echo loss=${{ loss }}', metrics: {loss: 'loss=(\\S+)'}}\n";
+    let step =
+        "vars: {level: 2}\nsteps:\n  - command: {run: 'echo loss=${{ level }}', metrics: {loss: 'loss=(\\S+)'}}\n";
     runplan.scenario(step, &[]).exits(0);
     let compared = format!("{step}    expect: [loss.last < baseline.loss.last]\n");
-    let run = runplan.scenario(&compared, &["--baseline", "out", "--set", "loss=1"]).exits(0);
+    let run = runplan.scenario(&compared, &["--baseline", "out", "--set", "level=1"]).exits(0);
     assert_eq!(run.check("command", "host", "baseline")["limit"], "2");
 }
 
@@ -302,8 +303,8 @@ fn a_report_that_cannot_be_written_is_an_error_in_the_others() {
 
 #[test]
 fn a_journal_that_cannot_grow_stops_the_load() {
-    let runplan = Standin::gpus(2).runplan();
-    runplan.write("scenario.yaml", "steps:\n  - {interval: 10ms, command: {run: sleep 600}}\n");
+    let runplan = Runplan::new();
+    runplan.write("scenario.yaml", "backend: cpu\nsteps:\n  - {interval: 10ms, command: {run: sleep 600}}\n");
     let limited = "ulimit -f 40; exec \"$0\" scenario.yaml --out out";
     let run = runplan.spawn(runplan.program("sh").args(["-c", limited]).arg(Runplan::binary())).wait();
     let run = run.exits(3).says("cannot write out/journal.jsonl: File too large").leaves_no_process();
