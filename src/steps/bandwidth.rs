@@ -74,6 +74,9 @@ pub(super) fn run(params: &Params, job: &Job, channel: &dyn Channel) -> Result<(
     warm_up(job, channel, TRAINING, || copier.trial(false).map(drop))?;
 
     channel.emit(Output::Measuring { length: None });
+    // GPUs behind one PCIe switch share its link to the host, so each times its copies while the others wait.
+    let turn = job.devices.iter().position(|device| device.id == job.device.id).unwrap_or(0);
+    (0..turn).for_each(|_| _ = channel.barrier());
     let mut trials = Vec::new();
     while trials.len() < params.trials as usize && !channel.stopping() {
         trials.push(copier.trial(false)?);
@@ -83,6 +86,7 @@ pub(super) fn run(params: &Params, job: &Job, channel: &dyn Channel) -> Result<(
             channel.scalar(metric, rate);
         }
     }
+    (turn + 1..job.devices.len()).for_each(|_| _ = channel.barrier());
     if let Some(planting) = job.planting {
         copier.link.limit(tamper::ROUND_BYTES);
         for plant in tamper::IN_A_BUFFER {
@@ -91,7 +95,7 @@ pub(super) fn run(params: &Params, job: &Job, channel: &dyn Channel) -> Result<(
         copier.link.limit(params.size.0);
     }
     copier.ledger.send();
-    copier.copy_to_every_peer(params.trials)
+    copier.copy_to_every_peer(turn, params.trials)
 }
 
 struct Copier<'a> {
@@ -172,9 +176,8 @@ impl Copier<'_> {
 
     /// Every worker opens its next peer at once, and then they copy one at a time. Each of them passes the same
     /// barriers, whatever becomes of its own copies.
-    fn copy_to_every_peer(&mut self, trials: u32) -> Result<(), Fault> {
+    fn copy_to_every_peer(&mut self, own: usize, trials: u32) -> Result<(), Fault> {
         let (channel, devices, from) = (self.channel, &self.job.devices, self.job.device.id);
-        let own = devices.iter().position(|device| device.id == from).unwrap_or(0);
         let (mut slowest, mut failure) = (None::<(f64, String)>, None);
         for distance in (1..devices.len()).take_while(|_| !channel.stopping()) {
             let device = &devices[(own + distance) % devices.len()];
