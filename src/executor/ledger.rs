@@ -65,6 +65,7 @@ impl Ledger {
                 interval: self.step.interval,
                 watched: watched.clone(),
                 measuring,
+                workers: self.step.kind.contexts(self.evidence.len()),
             };
             stage.samplers.request(device, request, &mut stage.out);
             self.open.insert(device);

@@ -113,6 +113,15 @@ kinds! {
 }
 
 impl Kind {
+    /// How many of its processes may hold a context on one GPU, in a step on this many devices.
+    pub fn contexts(self, devices: usize) -> usize {
+        match self {
+            Self::Monitor | Self::Health => 0,
+            Self::Bandwidth => devices,
+            _ => 1,
+        }
+    }
+
     /// One of this kind's metrics, or one of telemetry's.
     pub fn metric(self, name: &str) -> Option<&'static Metric> {
         self.spec().metrics.iter().find(|metric| metric.name == name).or_else(|| telemetry::metric(name))

@@ -33,7 +33,8 @@ pub enum Watched {
 pub enum Request {
     /// Samples now and then every `interval`. Error counters count from the close of the last
     /// window if none is open (or from the sampler's start), so that nothing falls between steps.
-    Open { window: WindowId, interval: Duration, watched: Option<Watched>, measuring: bool },
+    /// `workers` is how many of the step's own processes may come to hold a context on the device.
+    Open { window: WindowId, interval: Duration, watched: Option<Watched>, measuring: bool, workers: usize },
     /// Set-up and warm-up are over: samples now, and starts energy and the shares of time.
     Measure { window: WindowId },
     /// Samples a last time and answers with `Closed`.

@@ -69,8 +69,8 @@ impl Sampler<'_> {
                 None => requests.recv().map_err(RecvTimeoutError::from),
             };
             match request {
-                Ok(Request::Open { window, interval, watched, measuring }) => {
-                    self.open(window, interval, watched, measuring)?
+                Ok(Request::Open { window, interval, watched, measuring, workers }) => {
+                    self.open(window, interval, watched, measuring, workers)?
                 }
                 Ok(Request::Measure { window }) => self.measure(window)?,
                 Ok(Request::Close { window }) => self.close(window)?,
@@ -105,6 +105,7 @@ impl Sampler<'_> {
         interval: Duration,
         watched: Option<Watched>,
         measuring: bool,
+        workers: usize,
     ) -> Result<(), Fault> {
         self.census()?;
         let errors_before = if self.windows.is_empty() {
@@ -117,7 +118,7 @@ impl Sampler<'_> {
         let mut window = Window {
             samples: Beat::starting(Instant::now(), interval),
             watch: watched.map(Watch::new),
-            others: Others::new(&self.tenants),
+            others: Others::new(&self.tenants, workers),
             errors_before,
             xids: (0, None),
             energy_before: measuring.then(|| self.source.energy_mj()).transpose()?,

@@ -1,8 +1,8 @@
 //! Which of the processes on a GPU are not runplan's own workers.
 //!
 //! Where the driver's PIDs are this machine's, `/proc` says. In a container they may be the host's, and
-//! then only timing tells: a step has one worker on a GPU, which arrives after the window opens and
-//! may still be leaving when the next one does.
+//! then only timing tells: a step has a known number of workers on a GPU, which arrive after its window
+//! opens and may still be leaving when the next one does.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::thread;
@@ -58,24 +58,32 @@ impl Tenants {
 pub struct Others {
     /// Hidden processes that arrived under an earlier step. They count only if they stay to the end.
     leaving: BTreeSet<u32>,
-    /// The hidden process that is taken for this step's worker.
-    worker: Option<u32>,
+    /// The hidden processes that are taken for this step's workers, and how many it can have.
+    workers: BTreeSet<u32>,
+    most_workers: usize,
     seen: BTreeMap<u32, String>,
 }
 
 impl Others {
-    pub fn new(at_open: &Tenants) -> Self {
+    pub fn new(at_open: &Tenants, most_workers: usize) -> Self {
         let leaving = at_open.0.iter().filter(|(_, tenant)| **tenant == Tenant::Hidden { maybe_worker: true });
-        Self { leaving: leaving.map(|(pid, _)| *pid).collect(), worker: None, seen: BTreeMap::new() }
+        Self {
+            leaving: leaving.map(|(pid, _)| *pid).collect(),
+            workers: BTreeSet::new(),
+            most_workers,
+            seen: BTreeMap::new(),
+        }
     }
 
     pub fn observe(&mut self, tenants: &Tenants, mut is_watched: impl FnMut(u32) -> bool) {
         self.leaving.retain(|pid| tenants.0.contains_key(pid));
-        self.worker = self.worker.filter(|pid| tenants.0.contains_key(pid));
+        self.workers.retain(|pid| tenants.0.contains_key(pid));
         for (&pid, tenant) in &tenants.0 {
             let excused = match tenant {
                 Tenant::Hidden { maybe_worker: true } => {
-                    self.leaving.contains(&pid) || *self.worker.get_or_insert(pid) == pid
+                    self.leaving.contains(&pid)
+                        || self.workers.contains(&pid)
+                        || (self.workers.len() < self.most_workers && self.workers.insert(pid))
                 }
                 _ => is_watched(pid),
             };
@@ -112,13 +120,13 @@ mod tests {
     /// Above any PID that the kernel hands out, so these are hidden.
     const HOST: u32 = 1 << 23;
 
-    /// Runs a window that sees each of these lists in turn, and counts the others.
+    /// Runs a window that sees each of these lists in turn, for a step with one worker.
     fn others(tenants: &mut Tenants, lists: &[&[u32]]) -> Vec<String> {
         let mut others = None;
         for list in lists {
             let listed = Vec::from_iter(list.iter().map(|pid| GpuProcess { pid: HOST + pid, bytes: None }));
             tenants.update(&listed, others.is_some());
-            others.get_or_insert_with(|| Others::new(tenants)).observe(tenants, |_| false);
+            others.get_or_insert_with(|| Others::new(tenants, 1)).observe(tenants, |_| false);
         }
         others.unwrap().finish()
     }
