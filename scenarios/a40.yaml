@@ -18,6 +18,8 @@ vars:
   tensor_floor: 0.35
   # Cards that draw 75 W or less from the slot, such as the T4 and the L4, hold far less of their boost clock.
   slot_powered_floor: 0.2
+  # A round trip with no overlap at all reaches about half the speed of a bare two-way copy.
+  overlap_floor_pct: 40
 
   # The training run. `--set train=false` leaves it out.
   train: true
@@ -40,6 +42,8 @@ requires:
       when: train
       hint: The training step needs PyTorch. Run `pip install torch`, or leave the step out with `--set train=false`.
 
+x-full-power: &full_power device.peak.known and device.power_limit_w is defined and device.power_limit_w > 75
+
 steps:
   - name: idle
     monitor:
@@ -57,8 +61,8 @@ steps:
     warmup: ${{ warmup }}
     expect:
       # p05 is the rate that the card holds for 95% of the time: one slow sample cannot fail it.
-      - check: tflops.p05 >= (fp32_floor if device.power_limit_w | default(0) > 75 else slot_powered_floor) * device.peak.tflops
-        when: device.peak.known
+      - { check: tflops.p05 >= fp32_floor * device.peak.tflops, when: *full_power }
+      - { check: tflops.p05 >= slot_powered_floor * device.peak.tflops, when: device.peak.known }
       # Healthy GPUs in one machine differ by 5% or more.
       - tflops.mean >= 0.85 * peers.tflops.mean
     warn:
@@ -72,13 +76,12 @@ steps:
       duration: ${{ burn }}
     warmup: ${{ warmup }}
     expect:
-      - check: tflops.p05 >= (tensor_floor if device.power_limit_w | default(0) > 75 else slot_powered_floor) * device.peak.tflops
-        when: device.peak.known
+      - { check: tflops.p05 >= tensor_floor * device.peak.tflops, when: *full_power }
+      - { check: tflops.p05 >= slot_powered_floor * device.peak.tflops, when: device.peak.known }
       - tflops.mean >= 0.85 * peers.tflops.mean
     warn:
       # A little under the lowest published result.
-      - check: tflops.mean >= 0.55 * device.peak.tflops
-        when: device.power_limit_w > 75
+      - { check: tflops.mean >= 0.55 * device.peak.tflops, when: *full_power }
       - temperature_c.max < 88
 
   # One GPU at a time, since neighbours often share a link to the host.
@@ -88,8 +91,7 @@ steps:
       streams: 4
     per_device: in_turn
     expect:
-      # With no overlap at all, a round trip takes two to three times as long as a bare two-way copy.
-      - link_efficiency_pct >= 40
+      - link_efficiency_pct >= overlap_floor_pct
     warn:
       # Streams that overlap well reach 75% or more. A card with one copy engine cannot.
       - link_efficiency_pct >= 60

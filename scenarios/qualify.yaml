@@ -33,6 +33,8 @@ vars:
 requires:
   devices: ${{ 1 if gpus is none else 'exactly ' ~ gpus }}
 
+x-full-power: &full_power device.peak.known and device.power_limit_w is defined and device.power_limit_w > 75
+
 steps:
   - name: health
     health:
@@ -48,14 +50,13 @@ steps:
       memory: ${{ burn_memory }}
     warmup: ${{ warmup }}
     expect:
-      - check: tflops.p50 >= (tensor_floor if device.power_limit_w | default(0) > 75 else slot_powered_floor) * device.peak.tflops
-        when: device.peak.known
+      - { check: tflops.p50 >= tensor_floor * device.peak.tflops, when: *full_power }
+      - { check: tflops.p50 >= slot_powered_floor * device.peak.tflops, when: device.peak.known }
       # Healthy GPUs in one machine differ by 5% or more.
       - tflops.mean >= 0.85 * peers.tflops.mean
     warn:
       # A little under the lowest published result.
-      - check: tflops.mean >= 0.55 * device.peak.tflops
-        when: device.power_limit_w > 75
+      - { check: tflops.mean >= 0.55 * device.peak.tflops, when: *full_power }
       # Most cards start to slow down a few degrees above this. Slowing down is a built-in failure.
       - temperature_c.max < 88
 
@@ -111,7 +112,7 @@ steps:
       - check: pcie_replays <= 31
         when: pcie_replays is defined
     warn:
-      # Slots, and routes between GPUs, may differ by design. A link can slow down at idle, hence `max`.
+      # A built-in check holds each link to what its slot allows. Slots and routes may differ by design.
       - pcie_width.max >= peers.pcie_width.max
       - pcie_gen.max >= peers.pcie_gen.max
       - peer_gbps >= 0.7 * peers.peer_gbps

@@ -21,6 +21,8 @@ vars:
   memory_size: null
   copy_size: 256MiB
 
+x-full-power: &full_power device.peak.known and device.power_limit_w is defined and device.power_limit_w > 75
+
 steps:
   - name: health
     health:
@@ -32,8 +34,8 @@ steps:
       memory: ${{ burn_memory }}
     warmup: ${{ warmup }}
     expect:
-      - check: tflops.p50 >= (tensor_floor if device.power_limit_w | default(0) > 75 else slot_powered_floor) * device.peak.tflops
-        when: device.peak.known
+      - { check: tflops.p50 >= tensor_floor * device.peak.tflops, when: *full_power }
+      - { check: tflops.p50 >= slot_powered_floor * device.peak.tflops, when: device.peak.known }
 
   - matrix:
       round: ${{ range(1, rounds + 1) | list }}
