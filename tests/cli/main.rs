@@ -2,11 +2,14 @@
 
 mod bandwidth;
 mod checks;
+mod commands;
 mod console;
 mod cores;
 mod discovery;
 mod health;
 mod html;
+mod interrupts;
+mod kills;
 mod language;
 mod limits;
 mod matmul;
@@ -19,3 +22,4 @@ mod shipped;
 mod subcommands;
 mod support;
 mod telemetry;
+mod workloads;
