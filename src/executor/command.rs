@@ -170,6 +170,14 @@ impl Command {
                 evidence.settled.push(self.verdict("alive when the run ends", false, format!("{how}; {tail}")));
             }
         }
+        if !ended.survivors.is_empty() {
+            let stuck =
+                format!("even KILL did not end {}: it is stuck, or is another user's", ended.survivors.join(", "));
+            match &mut self.trouble {
+                Some(Outcome::Late(why)) => *why = format!("{why}; {stuck}"),
+                trouble => *trouble = Some(Outcome::Broken(Fault::untestable(stuck))),
+            }
+        }
         match self.trouble.take() {
             Some(Outcome::Late(why)) => Outcome::Late(format!("{why}; {tail}")),
             trouble => trouble.unwrap_or(Outcome::Finished),

@@ -43,7 +43,8 @@ impl<'a> Capture<'a> {
     /// Also returns what the command is to write to.
     pub fn open(launch: &'a Launch) -> Result<(Self, OwnedFd), String> {
         let scanner = Scanner::new(launch).map_err(|error| error.to_string())?;
-        let (source, file, output) = connect(launch).map_err(|error| cannot_write(launch, &error))?;
+        let (source, file, output) =
+            connect(launch).map_err(|error| format!("cannot write {}: {error}", launch.log.display()))?;
         let log = Log { file, ..Log::default() };
         Ok((Self { launch, source, scanner, masker: Masker::new(&launch.secrets), log }, output))
     }
@@ -112,7 +113,7 @@ impl<'a> Capture<'a> {
     /// Returns whether the batch was sent.
     fn send(&mut self, due: bool, report: &dyn Fn(Report)) -> bool {
         if let Some(error) = self.log.failure.take() {
-            report(Report::LogFailed(cannot_write(self.launch, &error)));
+            report(Report::LogFailed(error.to_string()));
         }
         let due = due || self.scanner.has_news() || self.scanner.waiting() >= BATCH_SIZE;
         if due {
@@ -145,10 +146,6 @@ fn connect(launch: &Launch) -> io::Result<(File, Option<File>, OwnedFd)> {
         log.set_permissions(Permissions::from_mode(0o600))?;
     }
     Ok((File::open(&launch.log)?, None, log.into()))
-}
-
-fn cannot_write(launch: &Launch, error: &io::Error) -> String {
-    format!("cannot write {}: {error}", launch.log.display())
 }
 
 /// Waits until one of these can be read without blocking, and says which.
