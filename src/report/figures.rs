@@ -107,6 +107,7 @@ fn remark(status: Status, checks: &[&Verdict]) -> String {
     match (status, &worst[..]) {
         (Status::Pass, _) => worst.iter().find(|verdict| verdict.check == VERIFIED).map(message).unwrap_or_default(),
         (Status::Skip, _) | (_, []) => worst.first().map(message).unwrap_or_default(),
+        (Status::Error, [first, ..]) if !first.message.is_empty() => text::shorten(&message(first), 100).into(),
         (_, [only]) => format!("not met: {}", text::line(&only.check)),
         (_, [first, rest @ ..]) => format!("not met: {}, and {} more", text::line(&first.check), rest.len()),
     }

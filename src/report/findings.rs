@@ -1,12 +1,14 @@
 //! A run's outcome in words, and its checks grouped for a reader. The console, the page and the CI summary share them.
 
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use indexmap::IndexMap;
 
 use super::{Summary, text};
-use crate::model::{Backend, Cause, DeviceId, Exit, Num, Operand, Status, Verdict};
+use crate::model::{Backend, Cause, DeviceId, Exit, Num, Operand, RUN_STEP, Status, Verdict};
+
+const LONGEST_LINE: usize = 600;
 
 /// Checks that came to the same thing for the same reason.
 pub struct Finding<'a> {
@@ -17,10 +19,10 @@ pub struct Finding<'a> {
     pub checks: IndexMap<&'a str, Vec<(&'a str, &'a Verdict)>>,
 }
 
-/// Failures, then errors.
+/// Failures, then errors, each with the gravest causes first.
 pub fn problems(summary: &Summary) -> Vec<Finding<'_>> {
     let mut findings = group(summary, |verdict| verdict.status.is_bad());
-    findings.sort_by_key(|finding| Reverse(finding.status));
+    findings.sort_by_key(|finding| (Reverse(finding.status), finding.cause.is_none(), finding.cause));
     findings
 }
 
@@ -42,6 +44,46 @@ fn group(summary: &Summary, wanted: impl Fn(&Verdict) -> bool) -> Vec<Finding<'_
         finding.checks.entry(check).or_default().push((step, verdict));
     }
     findings.into_values().collect()
+}
+
+impl Finding<'_> {
+    /// The message's first line, and up to `most` of its last lines: the end of a log says the most.
+    pub fn excerpt(&self, most: usize) -> (String, Vec<String>) {
+        let message = text::plain(self.message.trim());
+        let mut lines = message.lines().map(|line| text::shorten(&text::line(line), LONGEST_LINE).into_owned());
+        let first = lines.next().unwrap_or_default();
+        let mut rest: Vec<_> = lines.collect();
+        if rest.len() > most {
+            rest.splice(..rest.len() - most, ["…".into()]);
+        }
+        (first, rest)
+    }
+}
+
+/// The worst that a run found on one device.
+#[derive(Default)]
+pub struct Standing {
+    pub status: Option<Status>,
+    /// The likely causes of its failures.
+    causes: BTreeSet<Cause>,
+}
+
+impl Standing {
+    /// The parts at fault, the gravest first.
+    pub fn parts(&self) -> String {
+        self.causes.iter().map(|cause| cause.part()).collect::<Vec<_>>().join("; ")
+    }
+}
+
+/// Each device that has a verdict from a step, or a bad one from the run. A requirement that it met is no test of it.
+pub fn standings(summary: &Summary) -> BTreeMap<DeviceId, Standing> {
+    let mut standings = BTreeMap::<_, Standing>::new();
+    for (_, verdict) in summary.checks().filter(|(step, verdict)| *step != RUN_STEP || verdict.status.is_bad()) {
+        let standing = standings.entry(verdict.device).or_default();
+        standing.status = standing.status.max(Some(verdict.status));
+        standing.causes.extend(verdict.cause.filter(|_| verdict.status == Status::Fail));
+    }
+    standings
 }
 
 /// `measured 201.3, limit 346.15`, or nothing for a check that has no values.
@@ -66,7 +108,25 @@ pub fn operands(verdict: &Verdict) -> (Option<String>, Option<String>) {
 
 /// `burn on gpu1`, or `train` for what belongs to no device.
 pub fn place(step: &str, device: DeviceId) -> String {
-    if device == DeviceId::Host { text::line(step).into() } else { format!("{} on {device}", text::line(step)) }
+    places([(step, device)], 1)
+}
+
+/// `burn on gpu0 gpu1, train`, with a count in place of the steps past `most`.
+pub fn places<'a>(places: impl IntoIterator<Item = (&'a str, DeviceId)>, most: usize) -> String {
+    let mut steps: IndexMap<&str, BTreeSet<DeviceId>> = IndexMap::new();
+    for (step, device) in places {
+        steps.entry(step).or_default().extend((device != DeviceId::Host).then_some(device));
+    }
+    let shown = steps.iter().take(most).map(|(step, devices)| {
+        let devices: Vec<_> = devices.iter().map(DeviceId::to_string).collect();
+        if devices.is_empty() {
+            text::line(step).into()
+        } else {
+            format!("{} on {}", text::line(step), devices.join(" "))
+        }
+    });
+    let rest = (steps.len() > most).then(|| format!("and {} more", steps.len() - most));
+    shown.chain(rest).collect::<Vec<_>>().join(", ")
 }
 
 /// The verdict of a whole run.

@@ -52,6 +52,7 @@ fn the_last_screen_says_what_failed_where_why_and_what_to_do() {
         &["skip   tflops.mean > 0"],
         &["device.name == 'other'"],
         &["FAIL: 1 check failed on gpu1", "2 warned"],
+        &["Suspect:", "gpu1: cooling"],
         &["Not tested:"],
         &["out/report.html"],
     ] {

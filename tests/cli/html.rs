@@ -62,7 +62,7 @@ fn the_page_leads_with_the_verdict_and_has_what_a_vendor_asks_for() {
     let text = text_of(content.root());
     assert!(text.trim_start().starts_with("FAIL <img src=x"), "{text}");
     let sections: Vec<_> = content.descendants().filter(|node| node.has_tag_name("h2")).map(text_of).collect();
-    assert_eq!(sections[0], "What went wrong");
+    assert_eq!(sections[..2], ["Devices", "What went wrong"]);
     for section in ["Over time", "Copies and kernels, stream by stream", "GPU to GPU", "Command metrics", "The machine"]
     {
         assert!(sections.iter().any(|title| title == section), "no {section} in {sections:?}");

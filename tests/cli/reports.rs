@@ -343,6 +343,32 @@ fn a_folder_with_no_readable_run_is_named() {
     }
 }
 
+/// The fixture is a real journal, and is never regenerated: it stands for those that users have stored.
+#[test]
+fn a_journal_of_format_1_opens_whole() {
+    let journal = include_str!("../fixtures/format-1/journal.jsonl");
+    for line in journal.lines() {
+        let record: runplan::model::Record = serde_json::from_str(line).unwrap();
+        assert_holds(&serde_json::to_value(record).unwrap(), &serde_json::from_str(line).unwrap());
+    }
+    let run = Runplan::new().write("out/journal.jsonl", journal).run(&["report", "out"]).exits(1);
+    let run = run.says("Fixture on node1").says("3 checks failed, 54 passed, 2 warned, 6 skipped");
+    let run = run.has(["burn", "gpu1", "no Xid"], "fail", "Xid 63").has(["unwanted", "gpu0", "when"], "skip", "false");
+    assert_eq!((cases(&run).len(), run.csv("telemetry.csv").len()), (65, 19));
+    assert_eq!(run.metric("burn", "gpu1", "temperature_c.max"), Some(95.0));
+    assert_eq!(result(&run)["details"].as_array().unwrap().len(), 11);
+    assert!(run.read("report.html").contains("Streamed, from pinned memory") && !run.stdout.contains("kill "));
+}
+
+/// Asserts that `read` has all that was `stored`. It may have more: later releases add fields.
+fn assert_holds(read: &Value, stored: &Value) {
+    match stored {
+        Value::Object(fields) => fields.iter().for_each(|(name, field)| assert_holds(&read[name], field)),
+        Value::Array(items) => items.iter().enumerate().for_each(|(index, item)| assert_holds(&read[index], item)),
+        _ => assert_eq!(read, stored),
+    }
+}
+
 #[test]
 fn github_gets_a_table_in_which_text_stays_text() {
     let runplan = host().env("GITHUB_STEP_SUMMARY", "summary.md");

@@ -61,7 +61,10 @@ impl Console {
         if summary.exit() == Exit::Usage {
             self.output.say(Stream::Error, screen::mistakes(summary));
         } else {
-            self.output.say(Stream::Out, screen::last(summary, dir).render(output::width()));
+            let mut last = screen::verdict(summary);
+            screen::detached(&mut last, summary, dir);
+            screen::reports(&mut last, dir);
+            self.output.say(Stream::Out, last.render(output::width()));
         }
         self.output.close();
     }
@@ -79,6 +82,8 @@ pub fn replay(summary: &Summary, dir: &str, presentation: &Presentation) {
     for result in summary.results.iter().filter(|result| result.step != RUN_STEP) {
         lines.step(&mut sheet, result, summary.span(&result.step).map(|(started, finished)| finished - started));
     }
+    let mut last = screen::verdict(summary);
+    screen::reports(&mut last, dir);
     let width = output::width();
-    let _ = io::stdout().write_all((sheet.render(width) + &screen::last(summary, dir).render(width)).as_bytes());
+    let _ = io::stdout().write_all((sheet.render(width) + &last.render(width)).as_bytes());
 }

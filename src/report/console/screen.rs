@@ -3,17 +3,18 @@
 use std::path::Path;
 
 use console::style;
+use indexmap::IndexMap;
 
 use super::sheet::{Sheet, colour, label, pad};
-use crate::model::{Detail, Status, Verdict};
+use crate::model::{Detail, DeviceId, RUN_STEP, Status, Verdict};
 use crate::report::findings::{self, Finding, Outcome};
 use crate::report::{Summary, folder, text};
 
 const MOST_FINDINGS: usize = 12;
 const MOST_CHECKS: usize = 6;
 const MOST_PLACES: usize = 8;
-const MOST_MESSAGE_LINES: usize = 14;
-const LONGEST_LINE: usize = 1000;
+const MOST_STEPS: usize = 3;
+const MOST_MESSAGE_LINES: usize = 10;
 const INDENT: &str = "       ";
 
 /// What is wrong with the scenario or the arguments, as it was rendered.
@@ -22,7 +23,7 @@ pub fn mistakes(summary: &Summary) -> String {
     bad.map(|(_, verdict)| format!("{}\n", text::plain(verdict.message.trim_end()))).collect()
 }
 
-pub fn last(summary: &Summary, dir: &str) -> Sheet {
+pub fn verdict(summary: &Summary) -> Sheet {
     let mut sheet = Sheet::default();
     for section in [findings::skipped(summary), findings::warnings(summary), findings::problems(summary)] {
         section.iter().take(MOST_FINDINGS).for_each(|found| finding(&mut sheet, found));
@@ -40,16 +41,34 @@ pub fn last(summary: &Summary, dir: &str) -> Sheet {
     );
     outcome.caveats.iter().for_each(|caveat| sheet.line("", colour(Status::Warn).apply_to(caveat)));
     sheet.gap();
+    suspects(&mut sheet, summary);
     if let Some(untested) = findings::untested(summary) {
         sheet.line(title("Not tested:"), untested);
     }
-    detached(&mut sheet, summary, dir);
+    sheet
+}
+
+pub fn reports(sheet: &mut Sheet, dir: &str) {
     sheet.whole_line(title("Reports:"), text::line(dir));
     let page = Path::new(dir).join(folder::PAGE);
     if page.is_file() {
         sheet.whole_line(title("Open:"), text::line(&page.to_string_lossy()));
     }
-    sheet
+}
+
+/// The parts at fault, with devices that share them on one line, and the host's last.
+fn suspects(sheet: &mut Sheet, summary: &Summary) {
+    let mut standings = findings::standings(summary);
+    let host = standings.remove(&DeviceId::Host).map(|standing| standing.parts());
+    let mut devices: IndexMap<String, Vec<String>> = IndexMap::new();
+    standings
+        .iter()
+        .for_each(|(device, standing)| devices.entry(standing.parts()).or_default().push(device.to_string()));
+    devices.shift_remove("");
+    let lines = devices.iter().map(|(parts, devices)| format!("{}: {parts}", style(devices.join(" ")).bold()));
+    for (number, line) in lines.chain(host.filter(|parts| !parts.is_empty())).enumerate() {
+        sheet.line(title(if number == 0 { "Suspect:" } else { "" }), line);
+    }
 }
 
 fn title(words: &str) -> String {
@@ -58,6 +77,9 @@ fn title(words: &str) -> String {
 
 fn finding(sheet: &mut Sheet, found: &Finding) {
     sheet.gap();
+    if found.status == Status::Skip {
+        return skipped(sheet, found);
+    }
     for (check, places) in found.checks.iter().take(MOST_CHECKS) {
         sheet.line(label(found.status), style(text::line(check)).bold());
         measurements(sheet, places);
@@ -70,10 +92,8 @@ fn finding(sheet: &mut Sheet, found: &Finding) {
             );
         }
     }
-    if found.checks.len() > MOST_CHECKS {
-        sheet.line(INDENT, format!("and {} more, for the same reason", found.checks.len() - MOST_CHECKS));
-    }
-    message(sheet, found.message);
+    more_checks(sheet, found);
+    message(sheet, found);
     if let Some(cause) = found.cause {
         sheet.line(format!("{INDENT}{} ", style("Likely cause:").cyan()), cause.part());
         sheet.line(format!("{INDENT}{}    ", style("Next step:").cyan()), cause.next_step());
@@ -82,36 +102,47 @@ fn finding(sheet: &mut Sheet, found: &Finding) {
 
 /// A line for each place that has values, and one line for all that have none.
 fn measurements(sheet: &mut Sheet, places: &[(&str, &Verdict)]) {
-    let mut bare = Vec::new();
-    for (step, verdict) in places.iter().take(MOST_PLACES) {
-        let place = findings::place(step, verdict.device);
-        match findings::values(verdict) {
-            values if values.is_empty() => bare.push(place),
-            values => sheet.line(INDENT, format!("{place}: {values}")),
-        }
+    let (measured, bare): (Vec<_>, Vec<_>) = places.iter().partition(|(_, verdict)| verdict.measured.is_some());
+    for (step, verdict) in measured.iter().take(MOST_PLACES) {
+        sheet.line(INDENT, format!("{}: {}", findings::place(step, verdict.device), findings::values(verdict)));
     }
-    if places.len() > MOST_PLACES {
-        bare.push(format!("and {} more", places.len() - MOST_PLACES));
+    if measured.len() > MOST_PLACES {
+        sheet.line(INDENT, format!("and {} more", measured.len() - MOST_PLACES));
     }
-    if !bare.is_empty() && bare != [crate::model::RUN_STEP] {
-        sheet.line(INDENT, bare.join(", "));
+    let bare = findings::places(bare.iter().map(|&(step, verdict)| (step, verdict.device)), MOST_STEPS);
+    if !bare.is_empty() && bare != RUN_STEP {
+        sheet.line(INDENT, format!("in {bare}"));
     }
 }
 
 /// After its first line, a message is mostly a command's output. The bar marks it as quoted, and
 /// keeps a CI runner from taking a line of it for an order, such as `::error::`.
-fn message(sheet: &mut Sheet, message: &str) {
-    let message = text::plain(message.trim_end());
-    let mut lines = message.lines().map(|line| text::shorten(&text::line(line), LONGEST_LINE).into_owned());
-    lines.next().into_iter().for_each(|first| sheet.line(INDENT, first));
-    let rest: Vec<_> = lines.collect();
-    let left_out = rest.len().saturating_sub(MOST_MESSAGE_LINES);
-    for line in (left_out > 0).then_some("…").into_iter().chain(rest[left_out..].iter().map(String::as_str)) {
-        sheet.line(format!("{INDENT}{} ", style("|").dim()), line);
+fn message(sheet: &mut Sheet, found: &Finding) {
+    let (first, rest) = found.excerpt(MOST_MESSAGE_LINES);
+    if !first.is_empty() {
+        sheet.line(INDENT, first);
+    }
+    rest.into_iter().for_each(|line| sheet.line(format!("{INDENT}{} ", style("|").dim()), line));
+}
+
+/// A line for each check, and one for the reason that they share.
+fn skipped(sheet: &mut Sheet, found: &Finding) {
+    for (check, places) in found.checks.iter().take(MOST_CHECKS) {
+        let places = findings::places(places.iter().map(|(step, verdict)| (*step, verdict.device)), MOST_STEPS);
+        sheet.line(label(Status::Skip), format!("{} {}", text::line(check), style(format!("in {places}")).dim()));
+    }
+    more_checks(sheet, found);
+    message(sheet, found);
+}
+
+fn more_checks(sheet: &mut Sheet, found: &Finding) {
+    if found.checks.len() > MOST_CHECKS {
+        sheet.line(INDENT, format!("and {} more, for the same reason", found.checks.len() - MOST_CHECKS));
     }
 }
 
-fn detached(sheet: &mut Sheet, summary: &Summary, dir: &str) {
+/// Only for a run that has just ended: later, the PID may be another process's.
+pub fn detached(sheet: &mut Sheet, summary: &Summary, dir: &str) {
     for evidence in &summary.details {
         if let Detail::Detached { pid, pid_file, log } = &evidence.detail {
             let (step, log) = (text::line(&evidence.step), Path::new(dir).join(log));

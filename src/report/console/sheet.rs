@@ -57,7 +57,10 @@ fn wrap(lead: &str, text: &str, width: usize) -> String {
     if column > indent {
         column = width;
     }
-    for word in text.split_inclusive(' ') {
+    // A clause that fits on a line of its own is kept whole.
+    let clauses = text.split_inclusive("; ");
+    let fits = |clause: &str| indent + measure_text_width(clause.trim_end()) <= width;
+    for word in clauses.flat_map(|clause| clause.split_inclusive(move |c| c == ' ' && !fits(clause))) {
         if column > indent && column + measure_text_width(word.trim_end()) > width {
             out.truncate(out.trim_end().len());
             out += &format!("\n{:indent$}", "");

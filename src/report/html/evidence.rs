@@ -76,8 +76,9 @@ fn timeline(title: &str, modes: &Modes) -> io::Result<Html> {
             }
             for bar in drawn {
                 let row = top - f64::from(bar.stream);
-                // A bar is at least a pixel wide, or a quick kernel would vanish.
-                let end_ms = bar.end_ms.max(bar.start_ms + length / 900.0);
+                // A pixel's gap parts one chunk from the next, and a pixel's width keeps a quick kernel in sight.
+                let pixel = length / 900.0;
+                let end_ms = (bar.end_ms - pixel).max(bar.start_ms + pixel);
                 area.draw(&Rectangle::new(
                     [(bar.start_ms, row - 0.1), (end_ms, row - 0.9)],
                     activity_colour(bar.activity).filled(),

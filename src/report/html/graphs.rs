@@ -8,7 +8,7 @@ use std::time::SystemTime;
 use super::page::{Html, Page, words};
 use super::plot::{self, Axis, Limit, Line, Mark, Plot};
 use super::traces::{ByDevice, Traces};
-use crate::model::{Num, Operand, Status, Verdict, telemetry};
+use crate::model::{Cause, Num, Operand, Status, Verdict, telemetry};
 use crate::report::{Summary, text};
 
 /// The series that are always drawn. Any other is drawn when a check on it did not pass.
@@ -197,7 +197,7 @@ fn marks(summary: &Summary) -> Vec<Mark> {
     let xids = summary.xids.iter().map(|xid| Mark {
         at: xid.elapsed_s,
         label: format!("{} Xid {}", xid.device, xid.code),
-        status: Status::Fail,
+        status: if Cause::of_xid(xid.code) == Cause::Application { Status::Warn } else { Status::Fail },
     });
     let notes = summary.notes.iter().map(|note| Mark {
         at: note.elapsed_s,

@@ -21,6 +21,7 @@ pub(super) fn write(out: &mut dyn Write, summary: &Summary, traces: &Traces) -> 
     let outcome = Outcome::of(summary);
     let mut page = Page::new(&format!("{}: {} on {}", outcome.word, summary.title(), summary.header.host));
     verdict::banner(&mut page, summary, &outcome);
+    verdict::devices(&mut page, summary);
     verdict::findings(&mut page, summary);
     graphs::over_time(&mut page, summary, traces)?;
     verdict::steps(&mut page, summary);

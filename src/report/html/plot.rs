@@ -183,7 +183,7 @@ impl Plot<'_> {
         let svg = canvas(HEIGHT, (x, unit), (y.clone(), 5), |chart| {
             let place = |(x, value): (f64, f64)| (x / per_unit, value.clamp(y.start, y.end));
             for &((from, to), status) in self.bands {
-                let shade = if status > Status::Pass { status_colour(status).mix(0.07) } else { FAINT.mix(0.05) };
+                let shade = if status > Status::Pass { status_colour(status).mix(0.05) } else { FAINT.mix(0.05) };
                 chart
                     .plotting_area()
                     .draw(&Rectangle::new([place((from, y.end)), place((to, y.start))], shade.filled()))?;

@@ -5,8 +5,8 @@ use std::cmp::Reverse;
 use indexmap::IndexMap;
 
 use super::page::{Html, Page, badge, code, facts, left_out, prose, table, words};
-use crate::model::{DeviceId, Machine, Status, Verdict};
-use crate::report::findings::{self, Finding, Outcome};
+use crate::model::{DeviceId, Exit, Machine, Status, Verdict};
+use crate::report::findings::{self, Finding, Outcome, Standing};
 use crate::report::{Summary, figures, folder, text};
 
 /// These bound the page's size. The CSV files have the rest.
@@ -17,7 +17,7 @@ const MOST_STEP_ROWS: usize = 400;
 const MOST_CHECK_ROWS: usize = 800;
 const MOST_METRIC_ROWS: usize = 1000;
 const MOST_NOTES: usize = 50;
-const LONGEST_MESSAGE: usize = 4000;
+const MOST_MESSAGE_LINES: usize = 20;
 
 pub fn banner(page: &mut Page, summary: &Summary, outcome: &Outcome) {
     let mut models: IndexMap<&str, usize> = IndexMap::new();
@@ -29,6 +29,28 @@ pub fn banner(page: &mut Page, summary: &Summary, outcome: &Outcome) {
     lines.push(words(outcome.caveats.join(" ")).within("p"));
     lines.push(words(context.collect::<Vec<_>>().join(" · ")).within("p.faint"));
     page.banner(outcome.status, outcome.word, &format!("{} on {}", summary.title(), summary.header.host), lines);
+}
+
+/// The answer for each device, before the detail.
+pub fn devices(page: &mut Page, summary: &Summary) {
+    let standings = findings::standings(summary);
+    let rows = summary.machine.devices.iter().map(|device| {
+        let standing = standings.get(&device.id);
+        vec![
+            badge(standing.and_then(|standing| standing.status).unwrap_or(Status::Skip)),
+            words(device.id),
+            words(&device.name),
+            code(device.serial.as_ref().unwrap_or(&device.uuid)),
+            words(standing.map(Standing::parts).unwrap_or_default()).within("strong"),
+        ]
+    });
+    // A device's passes say little of it if the run was cut short, or a failure halted its steps.
+    let halted = summary.checks().any(|(step, verdict)| {
+        verdict.status == Status::Skip && verdict.source.is_none() && summary.span(step).is_none()
+    });
+    if summary.exit() == Exit::Pass || (summary.exit() == Exit::Fail && summary.ending.is_some() && !halted) {
+        page.section("Devices", table(&["Status", "Device", "Model", "Serial number or UUID", "Likely cause"], rows));
+    }
 }
 
 pub fn findings(page: &mut Page, summary: &Summary) {
@@ -58,9 +80,8 @@ pub fn finding(found: &Finding, machine: &Machine) -> Html {
         card.push(left_out(MOST_PLACES, places.len(), folder::CHECKS));
     }
     card.push(left_out(MOST_CHECKS, found.checks.len(), folder::CHECKS));
-    let message = text::shorten(found.message.trim(), LONGEST_MESSAGE);
-    let (first, rest) = message.split_once('\n').unwrap_or((&message, ""));
-    card.push(Html::from_iter([prose(first).within("p"), prose(rest).within("pre")]));
+    let (first, rest) = found.excerpt(MOST_MESSAGE_LINES);
+    card.push(Html::from_iter([prose(&first).within("p"), prose(&rest.join("\n")).within("pre")]));
     let sources = found.checks.values().take(MOST_CHECKS).filter_map(|places| places[0].1.source.as_ref());
     card.push(facts([
         ("Likely cause", words(found.cause.map_or("", |cause| cause.part())).within("strong")),
@@ -113,7 +134,7 @@ pub fn steps(page: &mut Page, summary: &Summary) {
             device_name(row.device),
             time,
             words(row.figures),
-            words(row.remark).within("span.faint"),
+            words(row.remark).within("div.faint"),
         ]
     });
     let mut content = words(&summary.plan.description).within("p");
