@@ -104,10 +104,6 @@ fn usual_slip(source: &str) -> Option<&'static str> {
         Some("write a comparison as `<`, `<=`, `>`, `>=`, `==` or `!=`")
     } else if has(&["&&", "||"]) || source.starts_with('!') {
         Some("write `and`, `or` and `not`")
-    } else if has(&["“", "”", "‘", "’"]) {
-        Some("write straight quotes")
-    } else if has(&["\u{a0}"]) {
-        Some("it holds a no-break space: write a plain one")
     } else if has(&["="]) && !has(&["==", "<=", ">=", "!=", "("]) {
         Some("write `==` to compare")
     } else if words().any(has_unit) {

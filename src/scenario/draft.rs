@@ -110,11 +110,11 @@ impl Expander<'_> {
             work.push((DeviceId::Host, filled.read_work(kind)?));
             written = Some(filled);
         }
-        // Parameters that do not use `device` are read once, and their size is counted for each.
+        // Parameters that do not use `device` are read once. Only a command's grow with their text.
         let mut shared: Option<(Work, usize)> = None;
         for target in context.devices.iter().filter(|_| !runs_once).map(|&index| &self.targets[index]) {
             if let Some((same, bytes)) = &shared {
-                self.filler.charge(*bytes, &action.place)?;
+                self.filler.charge(if kind == Kind::Command { *bytes } else { 0 }, &action.place)?;
                 work.push((target.id, same.clone()));
                 continue;
             }
@@ -130,6 +130,7 @@ impl Expander<'_> {
             written.get_or_insert(filled);
         }
         let written = written.ok_or_else(|| action.place.mistake(format!("this `{kind}` has no device to run on")))?;
+        work.shrink_to_fit();
         refuse_shared_pid_file(&work, &written)?;
         for (_, work) in &work {
             if let Work::Command(params) = work {

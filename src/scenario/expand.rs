@@ -249,7 +249,7 @@ fn refuse_misplaced(fields: Fields, action: &Entry) -> Result<(), Mistake> {
     let (misplaced, advice): (&[&str], _) = match &*action.key {
         "sequence" | "parallel" | "include" => (&["expect", "warn"], "put it on a step inside"),
         "sleep" | "wait" | "stop" => (
-            &["expect", "warn", "per_device", "interval", "warmup", "timeout"],
+            &["expect", "warn", "per_device", "interval", "warmup", "timeout", "required"],
             "put it on the step that does the work",
         ),
         _ => return Ok(()),

@@ -8,7 +8,7 @@ use super::limits;
 use super::mistake::{Mistake, Place};
 use super::words;
 use super::yaml::{Body, Node};
-use crate::expr::{Budget, Failure, Scope, Template, Value};
+use crate::expr::{Budget, Failure, Scope, Template, Unresolved, Value};
 
 /// Where a template is filled.
 #[derive(Clone, Copy)]
@@ -172,7 +172,12 @@ impl Filler {
     fn evaluate(&self, template: &Template, place: &Place, spot: Spot) -> Result<Result<Value, Failure>, Mistake> {
         self.used_device.update(|used| used || template.uses("device"));
         self.needs_devices.update(|needs| needs || template.uses_machine());
-        match template.fill(spot.scope, &self.budget) {
+        // With nothing measured in a template, arithmetic that has no result is the scenario's own.
+        let blame = |failure| match failure {
+            Failure::Unresolved(Unresolved::Missing(why)) => Failure::Invalid(why),
+            other => other,
+        };
+        match template.fill(spot.scope, &self.budget).map_err(blame) {
             Err(failure) if is_mistake(&failure, spot.is_shut) => Err(place.mistake(failure.to_string())),
             outcome => Ok(outcome),
         }
@@ -186,7 +191,7 @@ impl Filler {
                 return Err(place.mistake("a template can give a text, a number or a list here, but not a map"));
             }
             _ => {
-                self.charge(value.bytes(), place)?;
+                self.charge(size_of::<Filled>() + value.bytes(), place)?;
                 Data::Scalar(value.clone())
             }
         };

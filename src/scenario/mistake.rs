@@ -48,7 +48,9 @@ impl Place {
         if self.line == 0 {
             return Mistake::new(message);
         }
-        let (message, place) = (message.into(), self.source_line());
+        let place = self.source_line();
+        let note = look_alike(&place.text).map(|what| format!(" (this line has {what})"));
+        let message = message.into() + &note.unwrap_or_default();
         let line = self.line_bytes();
         // Spaces stand for the start of a long line, so that the column stays right.
         let cut = place.column.saturating_sub(1 + self.file.text[line.start..self.start()].chars().count());
@@ -74,6 +76,18 @@ impl Place {
         let start = text[from..here].rfind(['\n', '\r']).map_or(from, |end| from + end + 1);
         start..text[here..to].find(['\n', '\r']).map_or(to, |end| here + end)
     }
+}
+
+/// Names the first character that looks like syntax and is not, as in text from a web page.
+pub(super) fn look_alike(line: &str) -> Option<&'static str> {
+    line.chars().find_map(|c| match c {
+        _ if c.is_whitespace() && !c.is_ascii() => Some("a no-break or wide space: type a plain one"),
+        '\u{200b}'..='\u{200f}' | '\u{2060}' | '\u{feff}' => Some("an invisible character: type the line again"),
+        '\u{ff01}'..='\u{ff5e}' => Some("full-width letters or signs: type plain ones"),
+        '‘' | '’' | '“' | '”' => Some("curly quotes: type straight ones"),
+        '–' | '—' | '−' => Some("a long dash: type `-`"),
+        _ => None,
+    })
 }
 
 /// The text on one line, with nothing in it that a terminal would obey.

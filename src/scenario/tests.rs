@@ -42,12 +42,12 @@ fn plan(text: &str, devices: &[Device]) -> Plan {
 }
 
 fn steps(nodes: &[Node]) -> Vec<&Step> {
-    let within = |node| match node {
-        &Node::Step(ref step) => vec![&**step],
+    let within = nodes.iter().flat_map(|node| match node {
+        Node::Step(step) => vec![&**step],
         Node::Sequence(inner) | Node::Parallel(inner) => steps(inner),
         Node::Control(..) => Vec::new(),
-    };
-    nodes.iter().flat_map(within).collect()
+    });
+    within.collect()
 }
 
 fn shape(nodes: &[Node]) -> String {
@@ -287,6 +287,15 @@ fn every_built_in_scenario_plans_on_sound_and_sick_machines() {
             assert!(!plan.record.steps.is_empty());
         }
     }
+}
+
+#[test]
+#[ignore = "a long sweep"]
+fn full_soak_of_eight_gpus_is_within_the_limits() {
+    let scenario =
+        Scenario::load("soak", &Overrides { set: vec!["rounds=1600".into()], ..Overrides::default() }).unwrap();
+    let plan = on(&(0..8).map(gpu).collect::<Vec<_>>(), |setting| scenario.plan(setting)).unwrap();
+    assert!(plan.record.steps.len() > 20_000);
 }
 
 const SLIPS: [&str; 32] = [

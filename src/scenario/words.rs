@@ -57,6 +57,9 @@ impl Splitter {
                     return Err("`run` is one command: use `shell` for several, or end the line with `\\`".into());
                 }
                 (None, ' ' | '\t' | '\n' | '\r') => self.words.extend(self.word.take()),
+                (None, _) if c.is_whitespace() || self.word.is_none() && "“‘–—".contains(c) => {
+                    return Err("`run` would pass this on as part of a word: quote it if that is meant".into());
+                }
                 (None, _) => self.push(c),
             }
         }

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use serde_saphyr::granit_parser::{ErrorKind, Event, Parser, ScalarStyle, ScanError, Span, Tag};
 
 use super::limits;
-use super::mistake::{Mistake, Place};
+use super::mistake::{Mistake, Place, look_alike};
 use crate::expr::{Template, Value};
 use crate::model::SourceText;
 
@@ -259,13 +259,19 @@ fn explain(error: &ScanError, file: &Arc<SourceText>) -> Mistake {
     let place = place(file, Span::empty(*error.marker()));
     let line = place.source_line().text;
     let indent = &line[..line.len() - line.trim_start().len()];
+    let above = file.text.lines().take(place.line.saturating_sub(1)).filter(|line| !line.trim().is_empty()).last();
     let after_key = line.split_once(": ").map_or("", |(_, value)| value.trim_start());
     let in_brackets = line.split_once("${{").is_some_and(|(before, _)| before.contains(['{', '[']))
         || file.text.get(place.bytes.start.saturating_sub(1)..).is_some_and(|rest| rest.starts_with("${{"));
     let advice = match error.kind() {
         ErrorKind::RecursionLimitExceeded => return place.mistake(too_deep()),
         _ if indent.contains('\t') || error.info().contains("tab") => "indent with spaces, not tabs",
-        _ if indent.contains(|c| c != ' ') => "indent with plain spaces: this line has another kind",
+        _ if line.starts_with("```") => "remove the Markdown fence",
+        _ if error.info().contains("mapping values")
+            && let Some(what) = above.and_then(look_alike) =>
+        {
+            &format!("the line above has {what}")
+        }
         _ if in_brackets => "inside `{ }` or `[ ]`, a template needs quotes: write \"${{ name }}\"",
         _ if error.info().contains("escape") => "put a text that has `\\` in single quotes",
         _ if after_key.contains(": ") || after_key.starts_with(['"', '\'', '*', '@', '%', '`']) => {
