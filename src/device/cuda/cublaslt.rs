@@ -22,7 +22,7 @@ const PREF_REDUCTION_SCHEME_MASK: u32 = 3;
 const CONFIG_SPLITK_NUM: u32 = 2;
 /// The settings that tell algorithms apart: name, attribute and size.
 const CONFIG: [(&str, u32, usize); 7] = [
-    ("id", 0, 4),
+    ("id", CONFIG_ID, 4),
     ("tile", CONFIG_TILE, 4),
     ("stages", 6, 4),
     ("swizzle", 4, 4),
@@ -30,6 +30,7 @@ const CONFIG: [(&str, u32, usize); 7] = [
     ("inner", 7, 2),
     ("cluster", 8, 2),
 ];
+const CONFIG_ID: u32 = 0;
 const CONFIG_TILE: u32 = 1;
 /// 128 by 256, and 256 by 128.
 const LARGE_TILES: [u32; 2] = [23, 24];
@@ -119,8 +120,17 @@ pub(super) struct CublasLt {
 
 pub(super) struct Algorithm {
     opaque: [u64; 8],
+    family: Option<u32>,
     large_tiles: bool,
     pub description: String,
+}
+
+/// The library ranks by speed at a fixed clock. At the power limit energy decides, and large tiles spend the
+/// least of it on reading operands and on padding. Only its favourite's own family is reordered: the next
+/// one may not use tensor cores at all.
+fn favour_large_tiles(algorithms: &mut [Algorithm]) {
+    let close = algorithms.iter().take(3).take_while(|algorithm| algorithm.family == algorithms[0].family).count();
+    algorithms[..close].sort_by_key(|algorithm| !algorithm.large_tiles);
 }
 
 /// One lane's product, and the algorithms that can compute it.
@@ -201,10 +211,7 @@ impl CublasLt {
                 problem.dtype
             )));
         }
-        // The library ranks by speed at a fixed clock. At the power limit energy decides, and these tiles
-        // spend the least of it on reading operands and on padding.
-        let favourites = algorithms.len().min(3);
-        algorithms[..favourites].sort_by_key(|algorithm| !algorithm.large_tiles);
+        favour_large_tiles(&mut algorithms);
         Ok(Plan { operation, a, b, result, one, algorithms, selected: 0 })
     }
 
@@ -219,8 +226,14 @@ impl CublasLt {
         };
         let settings = CONFIG.map(|(name, attribute, bytes)| Some(format!("{name}={}", setting(attribute, bytes)?)));
         let description = settings.into_iter().flatten().collect::<Vec<_>>().join(" ");
+        let family = setting(CONFIG_ID, 4);
         let large_tiles = setting(CONFIG_TILE, 4).is_some_and(|tile| LARGE_TILES.contains(&tile));
-        (setting(CONFIG_SPLITK_NUM, 4).unwrap_or(1) <= 1).then_some(Algorithm { opaque, large_tiles, description })
+        (setting(CONFIG_SPLITK_NUM, 4).unwrap_or(1) <= 1).then_some(Algorithm {
+            opaque,
+            family,
+            large_tiles,
+            description,
+        })
     }
 
     /// Queues one product of the matrices at these device addresses.
@@ -248,5 +261,26 @@ impl CublasLt {
         };
         // When the context has broken, the driver says why, and cuBLASLt does not.
         check("cublasLtMatmul", status).or_else(|fault| stream.synchronize().and(Err(fault)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn large_tiles_come_first_only_within_the_favourite_family() {
+        let first = |listed: [(u32, bool); 3]| {
+            let mut algorithms = listed.map(|(family, large_tiles)| Algorithm {
+                opaque: [0; 8],
+                family: Some(family),
+                large_tiles,
+                description: format!("{family} {large_tiles}"),
+            });
+            favour_large_tiles(&mut algorithms);
+            algorithms[0].description.clone()
+        };
+        assert_eq!(first([(66, false), (66, true), (66, true)]), "66 true");
+        assert_eq!(first([(43, false), (55, true), (21, false)]), "43 false");
     }
 }
