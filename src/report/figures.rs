@@ -62,22 +62,20 @@ pub struct Row {
     pub remark: String,
 }
 
-/// A row for each device that has a verdict, or a figure worth showing. A step with neither has one for `host`.
+/// A row for each device that has a verdict. A step with none has one for `host`.
 pub fn rows(kind: &str, result: &StepResult) -> Vec<Row> {
     let mut devices: BTreeMap<DeviceId, (Vec<&Verdict>, Vec<&Measurement>)> = BTreeMap::new();
     result.checks.iter().for_each(|verdict| devices.entry(verdict.device).or_default().0.push(verdict));
     result.metrics.iter().for_each(|metric| devices.entry(metric.device).or_default().1.push(metric));
-    let mut rows = Vec::new();
-    for (device, (checks, metrics)) in devices {
+    let row = |(device, (checks, metrics)): (DeviceId, (Vec<&Verdict>, Vec<&Measurement>))| {
+        let status = checks.iter().map(|verdict| verdict.status).max()?;
         let figures = figures(kind, &metrics);
-        let worst = checks.iter().map(|verdict| verdict.status).max();
-        if worst.is_some() || !figures.is_empty() {
-            let status = worst.unwrap_or(Status::Skip);
-            let remark =
-                if status == Status::Skip && !figures.is_empty() { String::new() } else { remark(status, &checks) };
-            rows.push(Row { device, status, figures, remark });
-        }
-    }
+        // A step that left figures did run, whichever of its checks were skipped.
+        let remark =
+            if status == Status::Skip && !figures.is_empty() { String::new() } else { remark(status, &checks) };
+        Some(Row { device, status, figures, remark })
+    };
+    let mut rows: Vec<_> = devices.into_iter().filter_map(row).collect();
     if rows.is_empty() {
         rows.push(Row { device: DeviceId::Host, status: Status::Skip, figures: String::new(), remark: String::new() });
     }

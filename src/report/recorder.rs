@@ -140,7 +140,10 @@ impl Recorder {
     /// Makes files that could not be written an error of the run, in every file that still can be.
     fn admit(&mut self, failures: &[(&str, io::Error)]) {
         let checks = failures.iter().map(|(name, error)| {
-            let message = format!("cannot write {}: {error}", self.dir.join(name).display());
+            // Files that failed alike share a message, so a full disk is one finding.
+            let alike = failures.iter().filter(|(_, other)| other.kind() == error.kind());
+            let paths: Vec<_> = alike.map(|(name, _)| self.dir.join(name).display().to_string()).collect();
+            let message = format!("cannot write {}: {error}", paths.join(", "));
             Verdict::new(DeviceId::Host, format!("{name} was written"), Status::Error, message).blame(Cause::Setup)
         });
         let result = StepResult { step: RUN_STEP.into(), checks: checks.collect(), metrics: Vec::new() };

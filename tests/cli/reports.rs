@@ -307,7 +307,7 @@ fn a_journal_that_cannot_grow_stops_the_load() {
     runplan.write("scenario.yaml", "backend: cpu\nsteps:\n  - {interval: 10ms, command: {run: sleep 600}}\n");
     let limited = "ulimit -f 40; exec \"$0\" scenario.yaml --out out";
     let run = runplan.spawn(runplan.program("sh").args(["-c", limited]).arg(Runplan::binary())).wait();
-    let run = run.exits(3).says("cannot write out/journal.jsonl: File too large").leaves_no_process();
+    let run = run.exits(3).says("cannot write out/journal.jsonl").says("File too large").leaves_no_process();
     assert!(!run.junit_is_green());
     runplan.run(&["report", "out"]).exits(3);
 }

@@ -30,6 +30,7 @@ pub struct Lines {
     name_width: usize,
     xids: HashSet<(DeviceId, u64)>,
     readings: usize,
+    last_rows: HashMap<DeviceId, String>,
 }
 
 /// The width of the column of step names.
@@ -126,19 +127,21 @@ impl Lines {
     }
 
     pub fn reading(&mut self, sheet: &mut Sheet, time: SystemTime, device: DeviceId, values: &[Option<f64>]) {
-        if self.readings.is_multiple_of(READINGS_PER_HEADER) {
-            let titles = READINGS.map(|(_, title)| title).join("  ");
-            sheet.whole_line("", style(format!("time (UTC)  GPU   {titles}")).bold());
-        }
-        self.readings += 1;
         let cells = READINGS.map(|(series, title)| {
             let cell = reading(values, series).map_or("-".into(), |value| format!("{value:.0}"));
             format!("{cell:>width$}", width = title.chars().count())
         });
         let time = humantime::format_rfc3339_millis(time).to_string();
-        sheet.whole_line(
-            "",
-            format!("{}  {device:4}  {}", &time["2000-01-01T".len()..][.."00:00:00.0".len()], cells.join("  ")),
-        );
+        let row = format!("{}  {device:4}  {}", &time["2000-01-01T".len()..][.."00:00:00.0".len()], cells.join("  "));
+        // A step is sampled as it starts and again as it starts to measure, often in the same instant.
+        if self.last_rows.insert(device, row.clone()).as_ref() == Some(&row) {
+            return;
+        }
+        if self.readings.is_multiple_of(READINGS_PER_HEADER) {
+            let titles = READINGS.map(|(_, title)| title).join("  ");
+            sheet.whole_line("", style(format!("time (UTC)  GPU   {titles}")).bold());
+        }
+        self.readings += 1;
+        sheet.whole_line("", row);
     }
 }
