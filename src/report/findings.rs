@@ -93,6 +93,12 @@ pub fn values(verdict: &Verdict) -> String {
     parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
 }
 
+/// The values and the message's first line, on one line.
+pub fn brief(verdict: &Verdict) -> String {
+    let parts = [values(verdict), text::first_line(&verdict.message).into()];
+    parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("; ")
+}
+
 /// The measured value and the limit, on one line each, with every digit where five would make them look equal.
 pub fn operands(verdict: &Verdict) -> (Option<String>, Option<String>) {
     if let (Some(Operand::Number(Num(measured))), Some(Operand::Number(Num(limit)))) =

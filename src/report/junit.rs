@@ -78,10 +78,7 @@ impl Names {
 
 fn case(case_name: &str, time: Duration, verdict: &Verdict) -> TestCase {
     let values = findings::values(verdict);
-    let brief = || {
-        let parts = [values.as_str(), &text::first_line(&verdict.message)].map(str::to_owned);
-        name(&parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(": "))
-    };
+    let brief = || name(&findings::brief(verdict));
     let account = text::cdata(&text::shorten(&account(verdict, &values), LONGEST_TEXT));
     let case = match verdict.status {
         Status::Fail => TestCaseBuilder::failure(case_name, time, "fail", &brief()).set_trace(&account).build(),

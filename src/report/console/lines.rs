@@ -97,7 +97,7 @@ impl Lines {
                 (false, false) => format!("{}; {}", row.figures, tone.apply_to(row.remark)),
             };
             sheet.line(format!("{}{name}  {device:4} {time}  ", label(row.status)), said);
-            if self.every_check {
+            if self.every_check && row.status != Status::Skip {
                 Self::checks(sheet, result, row.device);
             }
         }
@@ -105,10 +105,7 @@ impl Lines {
 
     fn checks(sheet: &mut Sheet, result: &StepResult, device: DeviceId) {
         for verdict in result.checks.iter().filter(|verdict| verdict.device == device) {
-            let said = match text::first_line(&verdict.message) {
-                message if message.is_empty() => findings::values(verdict),
-                message => message.into_owned(),
-            };
+            let said = findings::brief(verdict);
             let said = if said.is_empty() { said } else { format!(": {}", style(said).dim()) };
             sheet.line(format!("       {}", label(verdict.status)), format!("{}{said}", text::line(&verdict.check)));
         }
