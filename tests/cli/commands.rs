@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
+use std::time::{Duration, Instant};
 
 use crate::support::{Finished, Runplan, Standin};
 
@@ -84,12 +85,14 @@ mod output {
         let started = runplan.start_scenario(&job_yaml(&format!("{script}; exit 7"), LOSS, ""), &[]);
         started.wait_for("out/journal.jsonl", "begin");
         let mut peaks_kib = BTreeMap::new();
+        let limit = Instant::now() + Duration::from_secs(1800);
         while let processes @ [_, ..] = &runplan.processes()[..] {
+            assert!(Instant::now() < limit, "still running: {processes:?}");
             for (pid, _) in processes.iter().filter(|(_, line)| line.split(' ').next().unwrap().ends_with("runplan")) {
                 let status = procfs::process::Process::new(*pid).and_then(|process| process.status());
                 peaks_kib.extend(status.ok().and_then(|status| status.vmhwm).map(|peak| (*pid, peak)));
             }
-            std::thread::sleep(std::time::Duration::from_millis(10));
+            std::thread::sleep(Duration::from_millis(10));
         }
         let peak_mib = peaks_kib.values().sum::<u64>() >> 10;
         println!("the peaks, in KiB by PID: {peaks_kib:?}");
