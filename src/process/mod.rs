@@ -3,6 +3,7 @@
 mod capture;
 mod keeper;
 mod mask;
+mod pattern;
 mod pid_file;
 mod scan;
 mod spawn;

@@ -1,9 +1,11 @@
 //! Cuts a command's output into lines, and finds `ready` and the metrics in them.
 
 use std::borrow::Cow;
+use std::error::Error;
 
-use regex::{CaptureLocations, Regex};
+use regex::Regex;
 
+use super::pattern::Pattern;
 use super::{Launch, Report};
 use crate::model::{Num, Secrets};
 
@@ -28,8 +30,7 @@ pub struct Scanner<'a> {
 }
 
 struct Series {
-    pattern: Regex,
-    groups: CaptureLocations,
+    pattern: Pattern,
     values: Vec<Num>,
     /// An earlier piece of the unfinished line gave this metric its value.
     read: bool,
@@ -37,11 +38,9 @@ struct Series {
 }
 
 impl<'a> Scanner<'a> {
-    pub fn new(launch: &'a Launch) -> Result<Self, regex::Error> {
+    pub fn new(launch: &'a Launch) -> Result<Self, Box<dyn Error>> {
         let series = |pattern: &String| {
-            let pattern = Regex::new(pattern)?;
-            let groups = pattern.capture_locations();
-            Ok(Series { pattern, groups, values: Vec::new(), read: false, complained: false })
+            Pattern::new(pattern).map(|pattern| Series { pattern, values: Vec::new(), read: false, complained: false })
         };
         Ok(Self {
             ready: launch.ready.as_deref().map(Regex::new).transpose()?,
@@ -134,9 +133,10 @@ impl<'a> Scanner<'a> {
     fn search_metrics(&mut self, line: &str, limit: Option<usize>) {
         let start = self.start_of(line);
         for (metric, series) in self.metrics.iter_mut().enumerate() {
-            let found = if series.read || line.is_empty() { None } else { series.find(line, start, limit) };
+            let found = if series.read || line.is_empty() { None } else { series.pattern.find(line, start) };
+            let found = found.filter(|&(_, end)| limit.is_none_or(|limit| end <= limit));
             series.read = limit.is_some() && (series.read || found.is_some());
-            let Some(text) = found else { continue };
+            let Some((text, _)) = found else { continue };
             match text.trim().parse() {
                 Ok(value) => series.values.push(Num(value)),
                 Err(_) if series.complained => {}
@@ -147,16 +147,6 @@ impl<'a> Scanner<'a> {
                 }
             }
         }
-    }
-}
-
-impl Series {
-    /// The first group that took part in the match, or else the whole match.
-    fn find<'l>(&mut self, line: &'l str, start: usize, limit: Option<usize>) -> Option<&'l str> {
-        let whole = self.pattern.captures_read_at(&mut self.groups, line, start)?;
-        let group = (1..self.groups.len()).find_map(|group| self.groups.get(group));
-        let text = group.map_or(whole.as_str(), |(start, end)| &line[start..end]);
-        limit.is_none_or(|limit| whole.end() <= limit).then_some(text)
     }
 }
 
