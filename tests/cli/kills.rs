@@ -68,12 +68,20 @@ fn sweep(kills: usize) {
     for machine in [Standin::no_nvidia(), Standin::gpus(2)] {
         let (runplan, began) = (machine.runplan(), Instant::now());
         let whole = runplan.scenario(SCENARIO, &[]).exits(0);
-        let length = began.elapsed();
+        let mut length = began.elapsed();
         assert_eq!(examine(whole), "ended");
-        for _ in 0..kills / 2 {
+        let mut landed = 0;
+        while landed < kills / 2 {
             let moment = length.mul_f64(random.random());
             println!("KILL after {moment:?} of {length:?}");
-            *counts.entry(examine(kill_after(&machine.runplan(), moment))).or_default() += 1;
+            let run = kill_after(&machine.runplan(), moment);
+            if run.code == 0 {
+                // The machine has become faster since the run was timed, and this kill came too late.
+                length = moment;
+                continue;
+            }
+            landed += 1;
+            *counts.entry(examine(run.exits(-9))).or_default() += 1;
         }
     }
     println!("{counts:?}");
