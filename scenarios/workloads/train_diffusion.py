@@ -37,9 +37,7 @@ class Block(nn.Module):
 
 
 def convolution(inputs: int, outputs: int, stride: int = 1) -> nn.Sequential:
-    return nn.Sequential(
-        nn.GroupNorm(8, inputs), nn.SiLU(), nn.Conv2d(inputs, outputs, 3, stride, 1)
-    )
+    return nn.Sequential(nn.GroupNorm(8, inputs), nn.SiLU(), nn.Conv2d(inputs, outputs, 3, stride, 1))
 
 
 class UNet(nn.Module):
@@ -64,12 +62,12 @@ class UNet(nn.Module):
         level = self.level(timesteps)
         x = self.enter(images)
         skipped = []
-        for encode, shrink in zip(self.encode, self.shrink):
+        for depth, encode in enumerate(self.encode):
             skipped.append(encode(x, level))
-            x = shrink(skipped[-1])
+            x = self.shrink[depth](skipped[-1])
         x = self.middle(x, level)
-        for narrow, decode in zip(self.narrow, self.decode):
-            x = functional.interpolate(narrow(x), scale_factor=2.0)
+        for height, decode in enumerate(self.decode):
+            x = functional.interpolate(self.narrow[height](x), scale_factor=2.0)
             x = decode(x + skipped.pop(), level)
         noise: Tensor = self.leave(x)
         return noise
@@ -130,9 +128,7 @@ def show_samples(diffusion: Diffusion, sampler: str, stop: training.Stop) -> Non
     spread = float(images.std())
     if not math.isfinite(spread):
         sys.exit(f"The {sampler} sampler made images that are not finite.")
-    print(
-        f"sampled {len(images)} images with {sampler}, spread {spread:.3f}", flush=True
-    )
+    print(f"sampled {len(images)} images with {sampler}, spread {spread:.3f}", flush=True)
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -166,9 +162,7 @@ def main() -> None:
         due = step == 1 or sampling or stopping or now - printed_at >= PRINT_SECONDS
         if due and step > printed_step:
             rate = (step - printed_step) * batch / (now - printed_at)
-            print(
-                f"step {step} loss={smoothed:.5f} samples_per_s={rate:.1f}", flush=True
-            )
+            print(f"step {step} loss={smoothed:.5f} samples_per_s={rate:.1f}", flush=True)
             printed_step, printed_at = step, now
         if stopping:
             break

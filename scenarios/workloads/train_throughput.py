@@ -38,9 +38,7 @@ class Block(nn.Module):
             nn.ReLU(inplace=True),
             convolution(outputs, outputs, 3),
         )
-        self.bypass = (
-            nn.Identity() if stride == 1 else convolution(inputs, outputs, 1, stride)
-        )
+        self.bypass = nn.Identity() if stride == 1 else convolution(inputs, outputs, 1, stride)
 
     def forward(self, x: Tensor) -> Tensor:
         return functional.relu(self.change(x) + self.bypass(x), inplace=True)
@@ -62,9 +60,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--precision", choices=["fp32", "fp16"], required=True)
     parser.add_argument("--batch", type=training.positive, required=True)
-    parser.add_argument(
-        "--seconds", type=float, default=20, help="not counting warm-up"
-    )
+    parser.add_argument("--seconds", type=float, default=20, help="not counting warm-up")
     training.add_common_arguments(parser)
     return parser.parse_args()
 

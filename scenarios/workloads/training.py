@@ -13,13 +13,9 @@ from torch import Tensor, nn
 
 
 def add_common_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--device_id", type=int, default=0, help="an index into the visible GPUs"
-    )
+    parser.add_argument("--device_id", type=int, default=0, help="an index into the visible GPUs")
     parser.add_argument("--seed", type=int, default=42)
-    parser.add_argument(
-        "--cpu", action="store_true", help="train a tiny model on the CPU, as a test"
-    )
+    parser.add_argument("--cpu", action="store_true", help="train a tiny model on the CPU, as a test")
 
 
 def positive(text: str) -> int:
