@@ -16,6 +16,8 @@
 /* One line of the settings file. */
 struct rule {
     int gpu;
+    /* If it is not empty, the rule holds only in processes that this shell pattern matches. */
+    char process[64];
     char key[64], value[128];
     /* It holds from `from` to `to`: numbers of calls of `counted`, or seconds if that is empty. */
     char counted[64];
@@ -28,6 +30,10 @@ struct rule {
 void standin_path(char path[static 4096], const char *name);
 /* The rules so far. A line that is appended to the file during a run takes effect at once. */
 size_t standin_rules(const struct rule **rules);
+/* This process's last argument, which for runplan's children is their role: `sampler:gpu0`, `matmul:gpu1`. */
+const char *standin_process(void);
+/* Whether a rule is about this GPU and this process, whatever its moment. */
+bool standin_concerns(const struct rule *rule, int gpu);
 bool standin_applies(const struct rule *rule, int gpu);
 /* The last rule for `key` that applies now, or else its default, which may be empty. */
 const char *standin_text(int gpu, const char *key);

@@ -1,4 +1,4 @@
-/* Reads the machine's settings: lines of `[gpuN] KEY=VALUE [@WHEN]`, of which the last that holds wins. */
+/* Reads the machine's settings: lines of `[gpuN] [in PROCESS] KEY=VALUE [@WHEN]`, of which the last that holds wins. */
 #include <fnmatch.h>
 #include <math.h>
 #include <pthread.h>
@@ -65,8 +65,9 @@ static struct rule parse(char *line) {
     struct rule rule = {.gpu = NO_GPU, .to = INFINITY};
     int skipped = 0;
     if (sscanf(line, "gpu%d %n", &rule.gpu, &skipped) == 1) line += skipped;
+    if (sscanf(line, "in %63s %n", rule.process, &skipped) == 1) line += skipped;
     char *value = strchr(line, '='), *when = strstr(line, " @");
-    if (!value) standin_die("`%s` is not [gpuN] KEY=VALUE [@WHEN]", line);
+    if (!value) standin_die("`%s` is not [gpuN] [in PROCESS] KEY=VALUE [@WHEN]", line);
     *value++ = 0;
     if (when) *when = 0;
     snprintf(rule.key, sizeof rule.key, "%.63s", line);
@@ -106,8 +107,21 @@ static size_t known_rules(void) {
     return count ? count : standin_rules(&all);
 }
 
+static char process[64];
+
+/* glibc passes a library's constructor the program's arguments. */
+__attribute__((constructor)) static void name_process(int argc, char **argv) {
+    snprintf(process, sizeof process, "%s", argc && argv[argc - 1] ? argv[argc - 1] : "");
+}
+
+const char *standin_process(void) { return process; }
+
+bool standin_concerns(const struct rule *rule, int gpu) {
+    return (rule->gpu == NO_GPU || rule->gpu == gpu) && (!*rule->process || !fnmatch(rule->process, process, 0));
+}
+
 bool standin_applies(const struct rule *rule, int gpu) {
-    if (rule->gpu != NO_GPU && rule->gpu != gpu) return false;
+    if (!standin_concerns(rule, gpu)) return false;
     if (!rule->from && isinf(rule->to)) return true;
     double at = *rule->counted ? (double)standin_calls(rule->counted, gpu) : standin_now();
     return at >= rule->from && at <= rule->to;

@@ -20,11 +20,18 @@
 /* Like the real reading, utilisation lags behind the work. */
 #define BUSY_LAG_S 0.5
 
+struct tally {
+    _Atomic uint64_t name_hash, count[1 + MAX_GPUS];
+};
+
+/* A call's place among those of its name on its GPU, from 1. */
+struct number {
+    uint64_t on_machine, in_process;
+};
+
 static struct {
     _Atomic double started;
-    struct {
-        _Atomic uint64_t name_hash, count[1 + MAX_GPUS];
-    } calls[MAX_CALLS];
+    struct tally calls[MAX_CALLS];
     struct {
         _Atomic double busy_until, joules, joules_at;
         /* A context exists while its process locks its byte of the file, so it ends with the process. */
@@ -32,6 +39,7 @@ static struct {
     } gpus[MAX_GPUS];
 } *shared;
 
+static struct tally own_calls[MAX_CALLS];
 static int shared_file;
 /* This process's place among each GPU's contexts, plus 1. */
 static int own_place[MAX_GPUS];
@@ -68,43 +76,47 @@ void standin_sleep(double length) {
     while (nanosleep(&left, &left) && errno == EINTR) {}
 }
 
-static _Atomic uint64_t *counter(const char *call, int gpu) {
-    attach();
+static _Atomic uint64_t *counter(struct tally tallies[static MAX_CALLS], const char *call, int gpu) {
     uint64_t hash = 1;
     while (*call) hash = hash * 1099511628211u + (unsigned char)*call++;
     for (uint64_t place = hash;; place++) {
         uint64_t found = 0;
-        if (atomic_compare_exchange_strong(&shared->calls[place % MAX_CALLS].name_hash, &found, hash) || found == hash)
-            return &shared->calls[place % MAX_CALLS].count[1 + gpu];
+        if (atomic_compare_exchange_strong(&tallies[place % MAX_CALLS].name_hash, &found, hash) || found == hash)
+            return &tallies[place % MAX_CALLS].count[1 + gpu];
     }
 }
 
-uint64_t standin_calls(const char *call, int gpu) { return *counter(call, gpu); }
+uint64_t standin_calls(const char *call, int gpu) {
+    attach();
+    return *counter(shared->calls, call, gpu);
+}
 
-static void trace(const char *call, int gpu, uint64_t number, const char *sabotage) {
+static void trace(const char *call, int gpu, struct number number, const char *sabotage) {
     char path[4096];
     standin_path(path, "trace");
     int file = open(path, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0600);
-    dprintf(file, "%.3f %d %d %s %llu %s\n", seconds(CLOCK_REALTIME), getpid(), gpu, call, (unsigned long long)number,
-            sabotage);
+    dprintf(file, "%.3f %d %d %s %llu %s %s\n", seconds(CLOCK_REALTIME), getpid(), gpu, call,
+            (unsigned long long)number.on_machine, sabotage, standin_process());
     close(file);
 }
 
-/* What the rules want done to this call, which is the `number`th of its name on its GPU. */
-static const char *sabotage_of(const char *call, int gpu, uint64_t number) {
+/* What the rules want done to this call. */
+static const char *sabotage_of(const char *call, int gpu, struct number number) {
     const struct rule *rules;
     for (size_t i = standin_rules(&rules); i--;) {
         const struct rule *rule = &rules[i];
-        if (fnmatch(rule->key, call, 0) || (rule->gpu != NO_GPU && rule->gpu != gpu)) continue;
+        if (fnmatch(rule->key, call, 0) || !standin_concerns(rule, gpu)) continue;
         /* The shared count may have moved on since this call took its number. */
-        bool own = !strcmp(rule->counted, call);
-        if (own ? number >= rule->from && number <= rule->to : standin_applies(rule, gpu)) return rule->value;
+        double own = (double)(*rule->process ? number.in_process : number.on_machine);
+        if (strcmp(rule->counted, call) ? standin_applies(rule, gpu) : own >= rule->from && own <= rule->to)
+            return rule->value;
     }
     return "ok";
 }
 
 int standin_enter(const char *call, int gpu, int failure, int lost) {
-    uint64_t number = ++*counter(call, gpu);
+    attach();
+    struct number number = {++*counter(shared->calls, call, gpu), ++*counter(own_calls, call, gpu)};
     const char *sabotage = sabotage_of(call, gpu, number);
     bool healthy = !strcmp(sabotage, "ok");
     if (!healthy || standin_number(NO_GPU, "trace")) trace(call, gpu, number, sabotage);

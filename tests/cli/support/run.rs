@@ -178,6 +178,10 @@ impl Finished {
         self.runplan.read(&format!("out/{name}"))
     }
 
+    pub fn journal(&self) -> Vec<serde_json::Value> {
+        self.read("journal.jsonl").lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
     pub fn csv(&self, name: &str) -> Vec<Row> {
         csv::Reader::from_reader(self.read(name).as_bytes()).deserialize().map(Result::unwrap).collect()
     }

@@ -68,6 +68,8 @@ pub struct Call {
     /// Seconds since 1970.
     pub time: f64,
     pub pid: u32,
+    /// The caller's role: `survey`, `sampler:gpu0`, `matmul:gpu1`.
+    pub process: String,
     /// Absent for a call on the machine as a whole.
     pub gpu: Option<u32>,
     pub name: String,
@@ -87,10 +89,12 @@ impl Runplan {
     /// The sabotaged calls so far on a stand-in machine, or with `trace=1` all calls.
     pub fn calls(&self) -> Vec<Call> {
         let parse = |line: &str| {
-            let [time, pid, gpu, name, number, sabotage] = line.split(' ').collect::<Vec<_>>()[..] else { return None };
+            let fields = Vec::from_iter(line.splitn(7, ' '));
+            let [time, pid, gpu, name, number, sabotage, process] = fields[..] else { return None };
             Some(Call {
                 time: time.parse().ok()?,
                 pid: pid.parse().ok()?,
+                process: process.into(),
                 gpu: gpu.parse().ok(),
                 name: name.into(),
                 number: number.parse().ok()?,

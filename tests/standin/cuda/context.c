@@ -73,6 +73,12 @@ int cuInit(unsigned flags) {
     return SUCCESS;
 }
 
+/* The real driver tears contexts down as the process exits. Rules know that as the call `cuUnload`. */
+__attribute__((destructor)) static void unload(void) {
+    for (int gpu = 0; gpu < MAX_GPUS; gpu++)
+        if (contexts[gpu].users) enter("cuUnload", gpu);
+}
+
 int cuDriverGetVersion(int *version) {
     TRY(standin_enter(__func__, NO_GPU, UNKNOWN, SUCCESS));
     *version = (int)standin_number(NO_GPU, "cuda");
