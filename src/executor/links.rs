@@ -49,11 +49,13 @@ impl Links {
         let (socket, theirs) = UnixStream::pair()?;
         socket.set_write_timeout(Some(WRITE))?;
         let mut reader = BufReader::with_capacity(1 << 16, socket.try_clone()?);
+        let visible = if let Task::Work(job) = task { Some(job.visible_gpus()) } else { None };
         // This path is still the running binary after an upgrade has replaced its file. A child gets
         // none of our output, which a process that is stuck in the driver would hold open for ever.
         let process = process::Command::new("/proc/self/exe")
             .arg0("runplan")
             .args([worker::ARGUMENT, &task.label()])
+            .envs(visible.map(|gpus| ("CUDA_VISIBLE_DEVICES", gpus)))
             .stdin(OwnedFd::from(theirs))
             .stdout(Stdio::null())
             .stderr(Stdio::null())

@@ -20,6 +20,14 @@ pub struct Job {
 }
 
 impl Job {
+    /// The worker's `CUDA_VISIBLE_DEVICES`: its own GPU, then any that it copies to. CUDA starts every GPU that it
+    /// can see, so with more of them one that is sick would hang or crash the workers of the rest.
+    pub fn visible_gpus(&self) -> String {
+        let copies = matches!(self.work, Work::Bandwidth(_));
+        let peers = self.devices.iter().filter(|peer| copies && peer.id != self.device.id && peer.fault.is_none());
+        Vec::from_iter([&self.device].into_iter().chain(peers).map(|device| device.uuid.as_str())).join(",")
+    }
+
     /// Does the work. A worker exits straight afterwards, and that is what frees the device: a step
     /// frees nothing as it returns, because a sick GPU can block in clean-up and lose the result.
     pub fn run(&self, channel: &dyn Channel) -> Result<(), Fault> {

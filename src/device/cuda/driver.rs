@@ -95,7 +95,7 @@ fn untestable(code: u32) -> Option<(Cause, &'static str)> {
         34 => (Cause::Setup, "this libcuda is a toolkit's stub. Take its `stubs` folder off LD_LIBRARY_PATH"),
         36 | 209 | 218 | 222 => (Cause::Driver, "this needs driver 525 or newer, and compute capability 7.5 or higher"),
         46 | 216 => (Cause::Busy, "the GPU is busy, or its compute mode keeps this process out"),
-        100 | 101 => (Cause::Driver, "CUDA finds no such GPU. Check CUDA_VISIBLE_DEVICES and /dev/nvidia*"),
+        100 | 101 => (Cause::Driver, "CUDA finds no such GPU. Check /dev/nvidia*, the kernel log and MIG mode"),
         102 => (Cause::Setup, "this virtual GPU has no licence"),
         200 | 221 | 223 | 300..=303 | 500 => (
             Cause::Driver,

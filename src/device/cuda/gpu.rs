@@ -45,10 +45,11 @@ pub struct Gpu {
 
 /// The UUIDs of the GPUs that CUDA shows this process, in CUDA's order. It makes no context.
 pub fn visible_uuids() -> Result<Vec<String>, Fault> {
-    Ok(devices()?.into_iter().map(|(_, uuid)| uuid).collect())
+    Ok(devices()?.flatten().map(|(_, uuid)| uuid).collect())
 }
 
-fn devices() -> Result<Vec<(sys::CUdevice, String)>, Fault> {
+/// Each GPU is asked who it is only as it is reached, and one that cannot say does not take the others with it.
+fn devices() -> Result<impl Iterator<Item = Result<(sys::CUdevice, String), Fault>>, Fault> {
     // SAFETY: cuInit takes no pointer.
     static STARTED: LazyLock<Result<(), Fault>> = LazyLock::new(|| unsafe { cu!(cuInit(0)) });
     // cuInit speaks for the whole machine, so its failure is no evidence against any one GPU.
@@ -68,9 +69,22 @@ fn devices() -> Result<Vec<(sys::CUdevice, String)>, Fault> {
         let hex = format!("{:032x}", u128::from_be_bytes(bytemuck::cast(uuid.bytes)));
         Ok((handle, format!("GPU-{}-{}-{}-{}-{}", &hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..])))
     };
-    // A GPU that cannot say who it is must not take the others with it.
-    let (found, failed): (Vec<_>, Vec<_>) = (0..count).map(identify).partition(Result::is_ok);
-    if found.is_empty() { failed } else { found }.into_iter().collect()
+    Ok((0..count).map(identify))
+}
+
+fn handle_of(device: &Device) -> Result<sys::CUdevice, Fault> {
+    let named = format!("{} ({})", device.id, device.uuid);
+    let mut failure = None;
+    for answer in devices().map_err(|fault| Fault { message: format!("starting CUDA on {named}: {fault}"), ..fault })? {
+        match answer {
+            Ok((handle, uuid)) if uuid.eq_ignore_ascii_case(&device.uuid) => return Ok(handle),
+            answer => failure = answer.err().or(failure),
+        }
+    }
+    Err(failure.unwrap_or_else(|| {
+        let advice = "Check the kernel log, and that no GPU is in MIG mode";
+        Fault::untestable(format!("NVML lists {named}, but CUDA does not. {advice}")).blame(Cause::Driver)
+    }))
 }
 
 impl Gpu {
@@ -79,13 +93,7 @@ impl Gpu {
             return Err(fault.clone());
         }
         pace.progress(START_UP, "starting CUDA");
-        let Some((handle, _)) = devices()?.into_iter().find(|(_, uuid)| uuid.eq_ignore_ascii_case(&device.uuid)) else {
-            return Err(Fault::untestable(format!(
-                "NVML lists {} ({}), but CUDA does not. Check the kernel log, and that no GPU is in MIG mode",
-                device.id, device.uuid
-            ))
-            .blame(Cause::Driver));
-        };
+        let handle = handle_of(device)?;
         pace.progress(START_UP, "creating a CUDA context");
         let mut context = null_mut();
         // SAFETY: the pointer is to a local.
