@@ -244,6 +244,12 @@ mod sickness {
     }
 
     #[test]
+    fn a_gpu_that_crashes_cuda_as_it_starts_takes_no_other_with_it() {
+        let run = run(2, &["gpu0 cu*=crash"], MIXED).exits(1).has(["burn", "gpu0", "responding"], "fail", "SIGSEGV");
+        run.keeps_all_of("gpu1");
+    }
+
+    #[test]
     fn freeing_that_takes_minutes_is_no_failure() {
         let settings = ["cu*Free*=slow:600", "cu*Release*=slow:600", "cuUnload=slow:600", "nvmlShutdown=slow:600"];
         run(1, &settings, MIXED).exits(0).keeps_all_of("gpu0");
