@@ -34,6 +34,7 @@ const CONFIG_ID: u32 = 0;
 const CONFIG_TILE: u32 = 1;
 /// 128 by 256, and 256 by 128.
 const LARGE_TILES: [u32; 2] = [23, 24];
+const STATUS_INVALID_VALUE: u32 = 7;
 const STATUS_NOT_SUPPORTED: u32 = 15;
 
 type Handle = *mut c_void;
@@ -90,7 +91,7 @@ fn check(call: &str, status: u32) -> Result<(), Fault> {
         0 => return Ok(()),
         1 => Fault::untestable(said("NOT_INITIALIZED") + ": check that this cuBLASLt suits the driver"),
         3 => Fault::untestable(said("ALLOC_FAILED") + ": out of memory").blame(Cause::Busy),
-        7 => Fault::untestable(said("INVALID_VALUE")),
+        STATUS_INVALID_VALUE => Fault::untestable(said("INVALID_VALUE")),
         8 => Fault::untestable(said("ARCH_MISMATCH") + ": install a cuBLASLt that knows this GPU"),
         11 => Fault::unresponsive(said("MAPPING_ERROR")),
         13 => Fault::unresponsive(said("EXECUTION_FAILED")),
@@ -202,7 +203,8 @@ impl CublasLt {
             check("cublasLtMatmulAlgoGetHeuristic", status)?;
         }
         let usable = found.iter().take(count as usize).filter(|found| found.status == 0);
-        let mut algorithms: Vec<_> = usable.filter_map(|found| self.unsplit(found.algorithm)).collect();
+        let mut algorithms =
+            usable.filter_map(|found| self.unsplit(found.algorithm).transpose()).collect::<Result<Vec<_>, _>>()?;
         if algorithms.is_empty() {
             return Err(Fault::untestable(format!(
                 "cuBLASLt {} has no algorithm that can be verified for {} products of {shape} on this GPU. Use a \
@@ -216,24 +218,26 @@ impl CublasLt {
     }
 
     /// Describes an algorithm, unless it splits K after all.
-    fn unsplit(&self, opaque: [u64; 8]) -> Option<Algorithm> {
+    fn unsplit(&self, opaque: [u64; 8]) -> Result<Option<Algorithm>, Fault> {
         let setting = |attribute, bytes| {
             let (mut value, mut written) = (0u32, 0);
             // SAFETY: the pointers are to locals, and `bytes` is at most 4.
             let status =
                 unsafe { (self.functions.config)(&opaque, attribute, (&raw mut value).cast(), bytes, &mut written) };
-            (status == 0).then_some(value)
+            match status {
+                // An older library does not know the attribute.
+                STATUS_INVALID_VALUE | STATUS_NOT_SUPPORTED => Ok(None),
+                _ => check("cublasLtMatmulAlgoConfigGetAttribute", status).map(|()| Some(value)),
+            }
         };
-        let settings = CONFIG.map(|(name, attribute, bytes)| Some(format!("{name}={}", setting(attribute, bytes)?)));
-        let description = settings.into_iter().flatten().collect::<Vec<_>>().join(" ");
-        let family = setting(CONFIG_ID, 4);
-        let large_tiles = setting(CONFIG_TILE, 4).is_some_and(|tile| LARGE_TILES.contains(&tile));
-        (setting(CONFIG_SPLITK_NUM, 4).unwrap_or(1) <= 1).then_some(Algorithm {
-            opaque,
-            family,
-            large_tiles,
-            description,
-        })
+        let mut settings = Vec::new();
+        for (name, attribute, bytes) in CONFIG {
+            settings.extend(setting(attribute, bytes)?.map(|value| format!("{name}={value}")));
+        }
+        let large_tiles = setting(CONFIG_TILE, 4)?.is_some_and(|tile| LARGE_TILES.contains(&tile));
+        let family = setting(CONFIG_ID, 4)?;
+        let algorithm = Algorithm { opaque, family, large_tiles, description: settings.join(" ") };
+        Ok((setting(CONFIG_SPLITK_NUM, 4)?.unwrap_or(1) <= 1).then_some(algorithm))
     }
 
     /// Queues one product of the matrices at these device addresses.
