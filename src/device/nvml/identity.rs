@@ -3,7 +3,7 @@
 use nvml_wrapper::enum_wrappers::device::{Brand, Clock};
 use nvml_wrapper_sys::bindings::{NVML_DEVICE_MIG_ENABLE, NVML_DEVICE_NAME_V2_BUFFER_SIZE};
 
-use super::{Answer, Gpu, ask, call, optional};
+use super::{Answer, Gpu, Refusal, ask, call, optional};
 use crate::device::pci;
 use crate::device::peaks::{self, Card};
 use crate::model::{Device, DeviceId, Fault};
@@ -15,21 +15,39 @@ pub fn mig_fault() -> Fault {
     )
 }
 
+/// The answers that decide which checks apply. One that the card or driver lacks is a visible skip. One whose query
+/// failed must not be, or a slow card would pass with its limits left out.
+#[derive(Default)]
+struct Facts {
+    failure: Option<Fault>,
+}
+
+impl Facts {
+    fn take<T>(&mut self, answer: Answer<T>) -> Result<Option<T>, Fault> {
+        let failed = answer.as_ref().err().filter(|refusal| !refusal.is_unsupported() && !refusal.is_missing_symbol());
+        self.failure = self.failure.take().or(failed.map(Refusal::fault));
+        optional(answer)
+    }
+}
+
 impl Gpu {
     /// Asks all that a `Device` holds. Only the UUID is essential.
     pub fn describe(&self, id: DeviceId) -> Result<Device, Fault> {
         let nvml = &self.0;
-        let positive = |call, result| Ok::<_, Fault>(optional(ask(call, result))?.filter(|n| (1..1 << 20).contains(n)));
+        let mut facts = Facts::default();
         let uuid = self.uuid().map_err(|refusal| refusal.fault())?;
-        let name = optional(self.name())?.unwrap_or_else(|| "unnamed GPU".into());
+        let name = facts.take(self.name())?.unwrap_or_else(|| "unnamed GPU".into());
         let brand = optional(ask("nvmlDeviceGetBrand", nvml.brand()))?;
-        let mig = optional(ask("nvmlDeviceGetMigMode", nvml.mig_mode()))?;
+        let mig = facts.take(ask("nvmlDeviceGetMigMode", nvml.mig_mode()))?;
         let capability = ask("nvmlDeviceGetCudaComputeCapability", nvml.cuda_compute_capability());
         let fault = match mig {
             Some(mode) if mode.current == NVML_DEVICE_MIG_ENABLE => Some(mig_fault()),
             // Without it the dtypes are unknown, and steps that depend on them would quietly be skipped.
             _ => capability.as_ref().err().map(|refusal| refusal.fault()),
         };
+        let power_limit_w = facts.take(self.power_limit_w())?;
+        let mut positive =
+            |call, result| Ok::<_, Fault>(facts.take(ask(call, result))?.filter(|n| (1..1 << 20).contains(n)));
         let card = Card {
             name: &name,
             capability: optional(capability)?.map(|version| (version.major as u32, version.minor as u32)),
@@ -50,7 +68,7 @@ impl Gpu {
             dtypes: card.capability.map(peaks::dtypes).unwrap_or_default(),
             sm_count: card.sm_count(),
             memory_mib: optional(self.memory())?.map(|(_, total)| total >> 20).filter(|mib| *mib > 0),
-            power_limit_w: optional(self.power_limit_w())?,
+            power_limit_w,
             peak: card.peaks(),
             geforce: card.geforce,
             pcie_max_gen: card.pcie_gen,
@@ -59,7 +77,7 @@ impl Gpu {
             pci_bus_id,
             serial: optional(ask("nvmlDeviceGetSerial", nvml.serial()))?,
             vbios: optional(ask("nvmlDeviceGetVbiosVersion", nvml.vbios_version()))?,
-            fault,
+            fault: fault.or(facts.failure),
             name,
         })
     }
