@@ -185,6 +185,14 @@ mod identity {
     }
 
     #[test]
+    fn a_limit_is_skipped_for_a_rating_that_is_unsupported_but_not_for_one_that_failed() {
+        let scenario = burn_expecting("{ check: tflops.mean >= 0.5 * device.peak.tflops, when: device.peak.known }");
+        run(1, &["nvmlDeviceGetNumGpuCores=fail:3"], &scenario).exits(0).has(["burn", "gpu0", "tflops"], "skip", "");
+        let failed = run(1, &["nvmlDeviceGetNumGpuCores=fail"], &scenario).exits(3);
+        failed.has(["burn", "gpu0", WORK], "error", "nvmlDeviceGetNumGpuCores");
+    }
+
+    #[test]
     fn a_dtype_that_one_gpu_lacks_is_an_error_there_alone() {
         let run = run(2, &["gpu1 compute_capability=8.0"], &BURN.replace("size:", "dtype: fp8, size:")).exits(3);
         run.has(["burn", "gpu1", WORK], "error", "fp8").is_clean("burn", "gpu0");
