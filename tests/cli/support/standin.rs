@@ -25,7 +25,7 @@ impl Standin {
         Self::gpus(0).set("driver=").set("lacks=lib*")
     }
 
-    /// Adds `[gpuN] KEY=VALUE [@WHEN]`, as `docs/testing.md` describes. `tests/standin/defaults.h` lists the keys.
+    /// Adds `[gpuN] [in PROCESS] KEY=VALUE [@WHEN]`, as `docs/testing.md` describes. `tests/standin/defaults.h` lists the keys.
     pub fn set(mut self, setting: impl Into<String>) -> Self {
         self.settings.push(setting.into());
         self

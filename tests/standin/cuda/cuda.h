@@ -77,8 +77,7 @@ void standin_queue(struct stream *stream, enum engine engine, double seconds);
 void wait_until(struct moment moment);
 
 /* graph.c */
-int standin_record(struct graph *graph, int (*call)(const void *, struct stream *), const void *arguments,
-                   size_t size);
+int standin_record(struct graph *graph, int (*call)(const void *, struct stream *), const void *arguments, size_t size);
 
 /* memory.c */
 /* The GPU whose memory holds the whole range, or else one of these. */
