@@ -1,6 +1,6 @@
 //! One running step: its lanes, their barrier, and its verdict.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::floor::Stage;
@@ -122,13 +122,14 @@ impl Active {
     }
 
     fn open_barrier(&mut self, stage: &mut Stage) {
+        let sick = self.sick();
         let workers = self.lanes.iter_mut().filter_map(|lane| match &mut lane.state {
             State::Working(worker) => Some(worker),
             _ => None,
         });
         let mut workers: Vec<_> = workers.collect();
         if workers.iter().all(|worker| worker.at_barrier()) {
-            workers.iter_mut().for_each(|worker| worker.release(&mut stage.out));
+            workers.iter_mut().for_each(|worker| worker.release(&sick, &mut stage.out));
         }
     }
 
@@ -173,20 +174,29 @@ impl Active {
         result
     }
 
-    /// A fault in work between two GPUs is the other one's, if that is known to be sick by itself.
+    /// The GPUs that are known to be sick: by themselves, or in work with more than one other.
+    fn sick(&self) -> Vec<DeviceId> {
+        let broken = || self.ledger.evidence.iter().filter(|(_, evidence)| evidence.unresponsive().is_some());
+        let alone = broken().filter(|(_, evidence)| evidence.touching.is_none() || evidence.sampler_fault.is_some());
+        let mut sick = Vec::from_iter(alone.map(|(&id, _)| id));
+        let mut partners = BTreeMap::<_, BTreeSet<_>>::new();
+        for (one, other) in broken().filter_map(|(&id, evidence)| Some((id, evidence.touching?))) {
+            if !sick.contains(&one) && !sick.contains(&other) {
+                partners.entry(one).or_default().insert(other);
+                partners.entry(other).or_default().insert(one);
+            }
+        }
+        // Only one that has stopped responding itself: it then has a failure of its own to answer for the others'.
+        sick.extend(broken().map(|(&id, _)| id).filter(|id| partners.get(id).is_some_and(|others| others.len() > 1)));
+        sick
+    }
+
+    /// A fault in work between two GPUs is the other one's, if that is known to be sick.
     fn settle_pairs(&mut self) {
-        let sick: BTreeMap<_, _> = (self.ledger.evidence.iter())
-            .map(|(&id, evidence)| {
-                (
-                    id,
-                    evidence.unresponsive().is_some()
-                        && (evidence.touching.is_none() || evidence.sampler_fault.is_some()),
-                )
-            })
-            .collect();
-        for (device, evidence) in self.ledger.evidence.iter_mut().filter(|(device, _)| !sick[device]) {
+        let sick = self.sick();
+        for (device, evidence) in self.ledger.evidence.iter_mut().filter(|(device, _)| !sick.contains(device)) {
             if let (Some(other), Some(Outcome::Broken(fault))) = (evidence.touching, &mut evidence.outcome) {
-                if sick.get(&other) == Some(&true) {
+                if sick.contains(&other) {
                     *fault = Fault::untestable(format!("{device} could not copy to {other}, which stopped responding"))
                         .blame(Cause::Gpu);
                 } else if fault.is_unresponsive() {

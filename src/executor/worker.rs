@@ -61,9 +61,9 @@ impl Worker {
         self.due.is_none()
     }
 
-    pub fn release(&mut self, out: &mut Outbox) {
+    pub fn release(&mut self, sick: &[DeviceId], out: &mut Outbox) {
         self.due = Some(out.now.saturating_add(self.within));
-        out.send(self.child, Down::Go(out.now));
+        out.send(self.child, Down::Go { moment: out.now, sick: sick.to_vec() });
     }
 
     pub fn message(&mut self, message: Up, ledger: &mut Ledger, stage: &mut Stage) -> Option<Outcome> {

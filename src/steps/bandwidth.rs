@@ -184,10 +184,12 @@ impl Copier<'_> {
             let (to, route) = (device.id, format!("from {from} to {}", device.id));
             channel.barrier();
             channel.emit(Output::Touching(to));
-            let peer = self.link.reach(device);
+            // Touching a sick GPU would hang or crash this worker too, and cost it the pairs that are still to come.
+            let spare = || if channel.is_sick(to) { Err(Fault::untestable("it stopped responding")) } else { Ok(()) };
+            let peer = spare().and_then(|()| self.link.reach(device));
             (0..=own).for_each(|_| _ = channel.barrier());
             let (direct, mut mismatches) = (peer.as_ref().is_ok_and(|peer| peer.direct), 0);
-            let rate = peer.and_then(|peer| self.copy_to(&peer, &route, trials, &mut mismatches));
+            let rate = spare().and(peer).and_then(|peer| self.copy_to(&peer, &route, trials, &mut mismatches));
             let gbps = rate.as_ref().ok().copied().map(Num);
             channel.emit(Output::Detail(Detail::PeerCopy { to, gbps, direct, mismatches }));
             self.ledger.send();
@@ -199,7 +201,7 @@ impl Copier<'_> {
                     channel.scalar("peer_gbps", rate);
                 }
                 // A GPU that can run no load says so itself, in its own part of the step.
-                Err(_) if device.fault.is_some() => {}
+                Err(_) if device.fault.is_some() || channel.is_sick(to) => {}
                 Err(fault) => {
                     failure = failure.or(Some((to, Fault { message: format!("copying {route}: {fault}"), ..fault })))
                 }

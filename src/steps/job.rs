@@ -50,6 +50,9 @@ pub trait Channel: Pace {
     /// these, after set-up.
     fn barrier(&self) -> Instant;
 
+    /// Whether another of the step's devices had stopped responding by the last barrier.
+    fn is_sick(&self, device: DeviceId) -> bool;
+
     fn emit(&self, output: Output);
 
     fn scalar(&self, metric: &str, value: f64) {

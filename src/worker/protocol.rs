@@ -36,8 +36,11 @@ impl Task {
 /// From the executor.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Down {
-    /// The barrier opened at this reading of the monotonic clock.
-    Go(Duration),
+    /// The barrier opened at this reading of the monotonic clock, with these devices known to be sick.
+    Go {
+        moment: Duration,
+        sick: Vec<DeviceId>,
+    },
     Stop,
     Sampler(telemetry::Request),
     Keeper(process::Order),

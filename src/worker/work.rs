@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use super::line::{Inbox, Line, exit, monotonic};
 use super::protocol::{Down, Up};
 use crate::device::Pace;
+use crate::model::DeviceId;
 use crate::steps::{Channel, Output};
 
 /// A promise that repeats the last one is sent this often at most.
@@ -16,7 +17,8 @@ const REPEAT: Duration = Duration::from_millis(100);
 pub struct Remote<'a> {
     line: &'a Line,
     stopping: Arc<AtomicBool>,
-    releases: Mutex<Receiver<Duration>>,
+    releases: Mutex<Receiver<(Duration, Vec<DeviceId>)>>,
+    sick: Mutex<Vec<DeviceId>>,
     /// When the last promise was sent, and what it said.
     promise: Mutex<Option<(Instant, Duration, String)>>,
 }
@@ -27,9 +29,15 @@ impl<'a> Remote<'a> {
         let flag = Arc::clone(&stopping);
         let sort = move |message| {
             flag.fetch_or(message == Down::Stop, Ordering::Relaxed);
-            if let Down::Go(moment) = message { Some(moment) } else { None }
+            if let Down::Go { moment, sick } = message { Some((moment, sick)) } else { None }
         };
-        Self { line, stopping, releases: Mutex::new(inbox.forward(sort, || exit(0))), promise: Mutex::new(None) }
+        Self {
+            line,
+            stopping,
+            releases: Mutex::new(inbox.forward(sort, || exit(0))),
+            sick: Mutex::default(),
+            promise: Mutex::new(None),
+        }
     }
 }
 
@@ -53,9 +61,14 @@ impl Pace for Remote<'_> {
 impl Channel for Remote<'_> {
     fn barrier(&self) -> Instant {
         self.line.send(&Up::Waiting);
-        let Ok(released) = self.releases.lock().unwrap().recv() else { exit(0) };
+        let Ok((released, sick)) = self.releases.lock().unwrap().recv() else { exit(0) };
+        *self.sick.lock().unwrap() = sick;
         *self.promise.lock().unwrap() = None;
         Instant::now() - monotonic().saturating_sub(released)
+    }
+
+    fn is_sick(&self, device: DeviceId) -> bool {
+        self.sick.lock().unwrap().contains(&device)
     }
 
     fn emit(&self, output: Output) {

@@ -332,6 +332,27 @@ mod neighbours {
         );
     }
 
+    const COPIES: &str = "steps: [{ bandwidth: { size: 64KiB, trials: 1 } }]";
+
+    #[test]
+    fn healthy_pairs_are_measured_beside_a_gpu_that_crashes_its_callers() {
+        let run = run(3, &["gpu1 cuDevicePrimaryCtxRetain=crash"], COPIES).exits(1);
+        let run = run.has(["bandwidth", "gpu1", "responding"], "fail", "SIGSEGV");
+        for device in ["gpu0", "gpu2"] {
+            assert!(run.metric("bandwidth", device, "peer_gbps").is_some());
+        }
+        run.is_clean("bandwidth", "gpu0").is_clean("bandwidth", "gpu2");
+    }
+
+    #[test]
+    fn a_gpu_that_breaks_copies_with_two_others_is_the_one_at_fault() {
+        // It crashes gpu0's worker, which has it open as a peer, and then its own, which is copying to gpu2.
+        let settings = ["gpu1 in bandwidth:gpu0 cuLaunchKernel=crash", "gpu1 cuMemcpyPeerAsync=crash"];
+        let run = run(3, &settings, COPIES).exits(1).has(["bandwidth", "gpu1", "responding"], "fail", "SIGSEGV");
+        assert!(run.csv("checks.csv").iter().all(|row| row["status"] != "fail" || row["device"] == "gpu1"));
+        run.is_clean("bandwidth", "gpu2");
+    }
+
     #[test]
     fn the_load_starts_together_though_one_gpu_is_slow_to_set_up() {
         let run = run(2, &["gpu1 cuDevicePrimaryCtxRetain=slow:3"], BURN).exits(0);
