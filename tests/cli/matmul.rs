@@ -182,12 +182,16 @@ fn cublaslt_13_is_used_only_with_a_driver_that_can_run_it() {
 #[test]
 fn cublaslt_is_found_in_a_toolkit_or_a_wheel_and_else_the_error_says_how_to_install_it() {
     let machine = || Standin::gpus(1).set("lacks=libcublasLt*").runplan().env("PATH", "");
-    machine().scenario(&burn(SHORT), &[]).exits(3).says("pip install nvidia-cublas-cu12");
+    machine()
+        .scenario(&burn(SHORT), &[])
+        .exits(3)
+        .says("pip install --target ~/.local/share/runplan nvidia-cublas-cu12");
     for (variable, value, folder) in [
         ("CUDA_HOME", "[env]", "lib64"),
         ("CONDA_PREFIX", "[env]", "lib"),
         ("PATH", "[env]/bin", "lib/python3.12/site-packages/nvidia/cublas/lib"),
         ("PYTHONPATH", "[env]", "nvidia/cublas/lib"),
+        ("HOME", "[env]", ".local/share/runplan/nvidia/cublas/lib"),
     ] {
         let runplan = machine();
         let library = fs::read(Standin::libraries().join("libcublasLt.so")).unwrap();

@@ -13,6 +13,10 @@ use crate::model::Fault;
 const FOLDERS: [&str; 4] =
     ["lib64", "lib", "lib*/python3*/*-packages/nvidia/cu13/lib", "lib*/python3*/*-packages/nvidia/cublas/lib"];
 
+/// A folder of runplan's own under the user's home. pip installs into one even where it refuses to touch the
+/// system's Python.
+const OWN_WHEELS: &str = ".local/share/runplan";
+
 pub(super) fn load() -> Result<Library, Fault> {
     let mut driver = 0;
     // SAFETY: the pointer is to a local.
@@ -34,7 +38,8 @@ pub(super) fn load() -> Result<Library, Fault> {
     }
     Err(Fault::untestable(format!(
         "matmul needs cuBLASLt, and no {} could be loaded from the loader's path, a CUDA toolkit, a conda \
-         environment or a Python on PATH{advice}{refusal}. Install it: python3 -m pip install nvidia-cublas-cu12",
+         environment or a Python on PATH{advice}{refusal}. Install it: \
+         python3 -m pip install --target ~/{OWN_WHEELS} nvidia-cublas-cu12",
         names.join(" or ")
     )))
 }
@@ -49,7 +54,8 @@ fn patterns() -> impl Iterator<Item = String> {
     let user = env::home_dir().map(|home| home.join(".local"));
     let usual = ["/usr/local/cuda", "/usr/local/cuda-1[23]*", "/opt/cuda", "/opt/conda", "/usr/local", "/usr"];
     let prefixes = named.chain(programs).chain(user).filter_map(move |path| literal(&path));
-    let wheels = paths("PYTHONPATH").into_iter().filter_map(move |path| literal(&path));
+    let own = env::home_dir().map(|home| home.join(OWN_WHEELS));
+    let wheels = paths("PYTHONPATH").into_iter().chain(own).filter_map(move |path| literal(&path));
     wheels
         .map(|site| format!("{site}/nvidia/cu*/lib"))
         .chain(prefixes.chain(usual.map(String::from)).flat_map(|prefix| FOLDERS.map(|at| format!("{prefix}/{at}"))))
