@@ -8,7 +8,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from functools import partial
+from functools import cache, partial
 
 from harness import ROOT, Bench, Figures, Line, Row, Unavailable, timed
 
@@ -17,6 +17,7 @@ DTYPES += [("fp8", "8192", 0.95), ("int8", "8192", 0.95)]
 UNTUNED = [("bf16", "12288x5120x7168", 0.97), ("fp16", "6000x10000x9000", 0.97)]
 
 
+@cache
 def first_gpu() -> dict[str, str]:
     """An environment in which CUDA sees only the GPU that runplan calls gpu0."""
     uuid = timed(["nvidia-smi", "--id=0", "--query-gpu=uuid", "--format=csv,noheader"]).output.strip()
@@ -30,10 +31,7 @@ def burn(bench: Bench, dtype: str, size: str | None) -> Figures:
 
 
 def pytorch(bench: Bench, dtype: str, size: str) -> Figures:
-    visible = f"CUDA_VISIBLE_DEVICES={first_gpu()['CUDA_VISIBLE_DEVICES']}" if "torch" not in bench.servers else ""
-    server = bench.server(
-        "torch", ["env", visible, sys.executable, ROOT / "benches/baselines/torch_matmul.py", "--serve"]
-    )
+    server = bench.server("torch", [sys.executable, ROOT / "benches/baselines/torch_matmul.py", "--serve"], first_gpu())
     assert server.stdin and server.stdout
     if server.poll() is None:
         print(dtype, size, bench.options.seconds, file=server.stdin, flush=True)
@@ -175,10 +173,9 @@ def sample(bench: Bench) -> Iterator[Line]:
 
 
 def training(bench: Bench) -> Iterator[Line]:
-    visible = f"CUDA_VISIBLE_DEVICES={first_gpu()['CUDA_VISIBLE_DEVICES']}"
     script = ROOT / "scenarios/workloads/train_throughput.py"
     arguments = ["--precision", "fp16", "--batch", "2560", "--seconds", "600"]
-    trainer = bench.server("trainer", ["env", visible, sys.executable, "-u", script, *arguments])
+    trainer = bench.server("trainer", [sys.executable, "-u", script, *arguments], first_gpu())
     rates: list[float] = []
 
     def listen() -> None:
@@ -191,7 +188,8 @@ def training(bench: Bench) -> Iterator[Line]:
             bench.on_gpu({"monitor": {"duration": f"{bench.options.seconds}s", "process": trainer.pid}})
         else:
             time.sleep(bench.options.seconds)
-        return {"rate": statistics.harmonic_mean(rates[first:])}
+        # The first rate straddles the start.
+        return {"rate": statistics.harmonic_mean(rates[first + 1 :])}
 
     threading.Thread(target=listen, daemon=True).start()
     while not rates:

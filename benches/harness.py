@@ -119,10 +119,10 @@ class Bench:
             for runs in zip(*turns, strict=True)
         ]
 
-    def server(self, name: str, words: Words) -> subprocess.Popen[str]:
+    def server(self, name: str, words: Words, env: Mapping[str, str]) -> subprocess.Popen[str]:
         """A program that is started once and lasts until the benchmark ends."""
         if name not in self.servers:
-            process = subprocess.Popen(words, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+            process = subprocess.Popen(words, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
             self.servers[name] = self.cleanup.enter_context(process)
             self.cleanup.callback(process.kill)
         return self.servers[name]

@@ -57,7 +57,7 @@ def sustained(call: Callable[[], object], flop: int, seconds: float) -> dict[str
     count = 2
     end = time.perf_counter() + seconds
     while not rates or time.perf_counter() < end:
-        start, stop = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+        start, stop = (torch.cuda.Event(enable_timing=True) for _ in range(2))  # type: ignore[no-untyped-call]
         start.record()
         for _ in range(count):
             call()
