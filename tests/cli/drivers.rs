@@ -41,7 +41,7 @@ fn run(gpus: usize, settings: &[&str], scenario: &str) -> Finished {
 impl Finished {
     /// Asserts that a step ran on a device, and that nothing went wrong there.
     #[track_caller]
-    fn is_clean(self, step: &str, device: &str) -> Self {
+    fn passes_on(self, step: &str, device: &str) -> Self {
         let rows = Vec::from_iter(
             self.csv("checks.csv").into_iter().filter(|row| row["step"] == step && row["device"] == device),
         );
@@ -52,7 +52,7 @@ impl Finished {
 
     #[track_caller]
     fn keeps_all_of(self, device: &str) -> Self {
-        self.is_clean("health", device).is_clean("burn", device).is_clean("watch", device)
+        self.passes_on("health", device).passes_on("burn", device).passes_on("watch", device)
     }
 
     /// The traced products on a GPU.
@@ -99,7 +99,7 @@ mod start_up {
     fn without_nvidia_only_auto_tests_the_processor() {
         let runplan = Standin::no_nvidia().runplan();
         runplan.scenario(BURN, &[]).exits(3).says("no NVIDIA driver");
-        runplan.scenario(&burn_expecting("products > 0"), &["--backend", "auto"]).exits(0).is_clean("burn", "cpu0");
+        runplan.scenario(&burn_expecting("products > 0"), &["--backend", "auto"]).exits(0).passes_on("burn", "cpu0");
     }
 
     #[test]
@@ -120,14 +120,14 @@ mod start_up {
         ] {
             let run =
                 run(1, &[&format!("lacks={lacking}")], MIXED).exits(3).has(["burn", "gpu0", WORK], "error", named);
-            run.is_clean("health", "gpu0").is_clean("watch", "gpu0");
+            run.passes_on("health", "gpu0").passes_on("watch", "gpu0");
         }
     }
 
     #[test]
     fn an_old_nvml_fails_only_the_checks_that_need_what_it_lacks() {
         let lacking = ["lacks=nvmlDeviceGetTemperature", "lacks=nvmlDeviceGetMemoryInfo_v2", "lacks=*EventReasons"];
-        let run = run(1, &lacking, MIXED).exits(3).is_clean("burn", "gpu0");
+        let run = run(1, &lacking, MIXED).exits(3).passes_on("burn", "gpu0");
         run.has(["watch", "gpu0", "temperature_c"], "error", "nvmlDeviceGetTemperature");
     }
 
@@ -135,7 +135,7 @@ mod start_up {
     fn a_system_that_is_not_ready_is_asked_once_and_still_monitored() {
         let run = run(2, &["cuInit=fail:802"], MIXED).exits(3).has(["burn", "gpu1", WORK], "error", "fabricmanager");
         assert_eq!(run.runplan.calls().len(), 2);
-        run.is_clean("health", "gpu0").is_clean("watch", "gpu1");
+        run.passes_on("health", "gpu0").passes_on("watch", "gpu1");
     }
 }
 
@@ -156,7 +156,7 @@ mod identity {
     #[test]
     fn a_fault_keeps_its_label_when_cuda_counts_backwards() {
         let run = run(2, &["cuda_reversed=1", "gpu0 speed=0.3"], BURN).exits(1);
-        run.has(["burn", "gpu0", "tflops"], "fail", "").is_clean("burn", "gpu1");
+        run.has(["burn", "gpu0", "tflops"], "fail", "").passes_on("burn", "gpu1");
     }
 
     #[test]
@@ -169,7 +169,7 @@ mod identity {
     #[test]
     fn a_gpu_that_cuda_does_not_list_is_never_swapped_for_another() {
         let run = run(2, &["gpu0 hidden_from_cuda=1"], MIXED).exits(3);
-        run.has(["burn", "gpu0", WORK], "error", &Standin::uuid(0)).is_clean("watch", "gpu0").keeps_all_of("gpu1");
+        run.has(["burn", "gpu0", WORK], "error", &Standin::uuid(0)).passes_on("watch", "gpu0").keeps_all_of("gpu1");
     }
 
     #[test]
@@ -195,7 +195,7 @@ mod identity {
     #[test]
     fn a_dtype_that_one_gpu_lacks_is_an_error_there_alone() {
         let run = run(2, &["gpu1 compute_capability=8.0"], &BURN.replace("size:", "dtype: fp8, size:")).exits(3);
-        run.has(["burn", "gpu1", WORK], "error", "fp8").is_clean("burn", "gpu0");
+        run.has(["burn", "gpu1", WORK], "error", "fp8").passes_on("burn", "gpu0");
     }
 }
 
@@ -272,7 +272,7 @@ mod sickness {
     #[test]
     fn an_xid_fails_its_gpu_unless_it_is_the_applications() {
         let run = run(3, &["gpu1 xid=48 @cublasLtMatmul#1", "gpu2 xid=31 @cublasLtMatmul#1"], BURN).exits(1);
-        run.is_clean("burn", "gpu0").has(["burn", "gpu1", "no Xid"], "fail", "48").has(
+        run.passes_on("burn", "gpu0").has(["burn", "gpu1", "no Xid"], "fail", "48").has(
             ["burn", "gpu2", "no Xid"],
             "warn",
             "31",
@@ -283,7 +283,7 @@ mod sickness {
     fn only_new_uncorrectable_ecc_errors_fail() {
         let settings =
             ["ecc_uncorrected=3", "gpu0 ecc_corrected=9 @cublasLtMatmul#1", "gpu1 ecc_uncorrected=5 @cublasLtMatmul#1"];
-        let run = run(2, &settings, BURN).exits(1).is_clean("burn", "gpu0");
+        let run = run(2, &settings, BURN).exits(1).passes_on("burn", "gpu0");
         assert_eq!(run.metric("burn", "gpu0", "ecc_corrected"), Some(9.0));
         run.has(["burn", "gpu1", "ECC"], "fail", "2 uncorrectable");
     }
@@ -294,7 +294,7 @@ mod sickness {
         let started = runplan.start_scenario(&BURN.replace("300ms", "forever"), &[]);
         started.wait_for("standin/trace", " 1 cublasLtMatmul 200 ");
         started.signal(Signal::INT);
-        let run = started.wait().exits(1).is_clean("burn", "gpu0");
+        let run = started.wait().exits(1).passes_on("burn", "gpu0");
         assert_eq!(run.metric("burn", "gpu1", "mismatches"), Some(1.0));
         run.has(["burn", "gpu1", "mismatches"], "fail", "seed");
     }
@@ -341,7 +341,7 @@ mod neighbours {
         for device in ["gpu0", "gpu2"] {
             assert!(run.metric("bandwidth", device, "peer_gbps").is_some());
         }
-        run.is_clean("bandwidth", "gpu0").is_clean("bandwidth", "gpu2");
+        run.passes_on("bandwidth", "gpu0").passes_on("bandwidth", "gpu2");
     }
 
     #[test]
@@ -350,7 +350,7 @@ mod neighbours {
         let settings = ["gpu1 in bandwidth:gpu0 cuLaunchKernel=crash", "gpu1 cuMemcpyPeerAsync=crash"];
         let run = run(3, &settings, COPIES).exits(1).has(["bandwidth", "gpu1", "responding"], "fail", "SIGSEGV");
         assert!(run.csv("checks.csv").iter().all(|row| row["status"] != "fail" || row["device"] == "gpu1"));
-        run.is_clean("bandwidth", "gpu2");
+        run.passes_on("bandwidth", "gpu2");
     }
 
     #[test]
@@ -372,7 +372,7 @@ mod neighbours {
     fn a_slow_gpu_is_judged_against_its_own_model() {
         let settings = ["gpu2 speed=0.7", "gpu3 speed=0.3", "gpu3 name=NVIDIA H200"];
         let run = run(4, &settings, &burn_expecting("tflops.mean >= 0.85 * peers.tflops.mean")).exits(1);
-        let run = run.is_clean("burn", "gpu0").is_clean("burn", "gpu1").has(["burn", "gpu2", "peers"], "fail", "");
+        let run = run.passes_on("burn", "gpu0").passes_on("burn", "gpu1").has(["burn", "gpu2", "peers"], "fail", "");
         run.has(["burn", "gpu3", "peers"], "skip", "no other device");
     }
 
@@ -380,7 +380,7 @@ mod neighbours {
     #[test]
     fn a_gpu_that_is_slightly_wrong_is_outvoted() {
         let (fault, scenario) = (["gpu1 product_scale=1.0000002"], BURN.replace("size:", "dtype: tf32, size:"));
-        let three = run(3, &fault, &scenario).exits(1).is_clean("burn", "gpu0").is_clean("burn", "gpu2");
+        let three = run(3, &fault, &scenario).exits(1).passes_on("burn", "gpu0").passes_on("burn", "gpu2");
         three.has(["burn", "gpu1", AGREES], "fail", "gpu0, gpu2").has(["burn", "gpu1", "mismatches"], "pass", "");
         let two = run(2, &fault, &scenario).exits(1);
         two.has(["burn", "gpu0", AGREES], "fail", "gpu1").has(["burn", "gpu1", AGREES], "fail", "gpu0");
@@ -390,7 +390,7 @@ mod neighbours {
     fn low_throughput_beside_another_process_is_an_error_that_names_it() {
         let other = std::process::id();
         let shared = ["gpu1 speed=0.3", &format!("gpu1 process={other}:20")];
-        let run = run(2, &shared, BURN).exits(3).is_clean("burn", "gpu0");
+        let run = run(2, &shared, BURN).exits(3).passes_on("burn", "gpu0");
         run.has(["burn", "gpu1", "tflops"], "error", &format!("PID {other}"));
     }
 

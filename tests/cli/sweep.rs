@@ -112,7 +112,7 @@ struct Case<'a> {
     sabotage: Sabotage,
     /// The first of the caller's calls to be sabotaged.
     number: usize,
-    /// In the healthy run, gpu1 was measuring by then.
+    /// It is a repeat, and in the healthy run gpu1 was measuring by then.
     under_way: bool,
 }
 
@@ -127,7 +127,8 @@ fn cases(healthy: &[Healthy]) -> Vec<Case<'_>> {
         let (healthy, calls) = &kinds[turn % kinds.len()];
         let measuring = healthy.run.moment_of(|event| event["measuring"]["device"] == "gpu1");
         let mut add = |number: usize, sabotages: &[Sabotage]| {
-            let under_way = measuring.is_some_and(|measuring| calls[number - 1].time > measuring);
+            // Both clocks are rounded to the millisecond.
+            let under_way = number > 1 && measuring.is_some_and(|moment| calls[number - 1].time > moment + 0.002);
             cases.extend(sabotages.iter().map(|&sabotage| Case {
                 healthy,
                 site: site.clone(),
@@ -314,7 +315,7 @@ fn every_kind() -> Vec<Healthy> {
 
 /// `SWEEP_ONLY` narrows it to the settings that match a regular expression.
 #[test]
-#[ignore = "needs about ten minutes"]
+#[ignore = "takes over five minutes"]
 fn full_sweep_of_foreign_calls() {
     let only = regex::Regex::new(&std::env::var("SWEEP_ONLY").unwrap_or_default()).unwrap();
     sweep(cases(&every_kind()).into_iter().filter(|case| only.is_match(&case.setting())).collect());
@@ -324,10 +325,11 @@ fn full_sweep_of_foreign_calls() {
 fn a_seeded_sample_of_faults_is_survived() {
     let healthy = every_kind();
     let mut cases = cases(&healthy);
-    // A hang in set-up, which for `bandwidth` includes opening each peer, is rightly waited out for minutes.
-    cases.retain(|case| case.sabotage != Sabotage::Hang || (case.under_way && case.healthy.kind != Kind::Bandwidth));
     let mut random = TestRng::from_seed(RngAlgorithm::ChaCha, &[1; 32]);
-    sweep((0..40).map(|_| cases.swap_remove(random.next_u32() as usize % cases.len())).collect());
+    let mut sample = Vec::from_iter((0..80).map(|_| cases.swap_remove(random.next_u32() as usize % cases.len())));
+    // A hang in set-up, which for `bandwidth` includes opening each peer, is rightly waited out for minutes.
+    sample.retain(|case| case.sabotage != Sabotage::Hang || (case.under_way && case.healthy.kind != Kind::Bandwidth));
+    sweep(sample);
 }
 
 /// Each of these outlasts the wait for a call in mid-work. They only sleep, so they run together.
