@@ -22,7 +22,7 @@ pub use event::{
 pub use exit::Exit;
 pub use fault::{Fault, FaultKind};
 pub use metric::{Better, Form, Measurement, Metric, Reading, Statistic};
-pub use number::{Num, median, quantile};
+pub use number::{Num, grouped, median, quantile};
 pub use plant::{Plant, Planted, Planting};
 pub use secrets::{MASK, Secrets};
 pub use units::{Amount, Bytes, Length, Shape, Span};

@@ -56,6 +56,11 @@ impl<'de> Deserialize<'de> for Num {
     }
 }
 
+/// `1,234,567`.
+pub fn grouped(count: u64) -> String {
+    if count < 1000 { count.to_string() } else { format!("{},{:03}", grouped(count / 1000), count % 1000) }
+}
+
 /// The value at `share` (0 to 1) of the way through `sorted`, which is not empty, interpolated.
 pub fn quantile(sorted: &[f64], share: f64) -> f64 {
     let place = share * (sorted.len() - 1) as f64;
@@ -79,6 +84,11 @@ mod tests {
         assert_eq!(text, r#"[1.5,"NaN","-inf"]"#);
         let back: Vec<Num> = serde_json::from_str(&text).unwrap();
         assert!(back[0].0 == 1.5 && back[1].0.is_nan() && back[2].0 == f64::NEG_INFINITY);
+    }
+
+    #[test]
+    fn thousands_are_grouped() {
+        assert_eq!([0, 999, 1000, 12_003_040].map(grouped), ["0", "999", "1,000", "12,003,040"]);
     }
 
     #[test]
