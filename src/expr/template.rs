@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
+use super::compare::truth;
 use super::evaluate::Evaluator;
-use super::term::Term;
+use super::jinja::Operator;
+use super::term::{Op, Term};
 use super::value::{MAX_VALUE_BYTES, too_large};
 use super::{Budget, Failure, Scope, Value};
 
@@ -68,8 +70,8 @@ impl Template {
         let show = |piece: &Piece| match piece {
             Piece::Text(plain) => plain.clone(),
             Piece::Hole(hole) => {
-                let text = evaluator.value(&hole.term).and_then(|value| value.text()).ok();
-                text.filter(|text| text.len() <= 200).unwrap_or_else(|| format!("{OPEN} {} }}}}", hole.source))
+                let text = sketch(&hole.term, evaluator).map(|items| items.join(", "));
+                text.filter(|text| text.len() <= 400).unwrap_or_else(|| format!("{OPEN} {} }}}}", hole.source))
             }
         };
         self.0.iter().map(show).collect()
@@ -86,6 +88,24 @@ impl Template {
 
     fn holes(&self) -> impl Iterator<Item = &Hole> {
         self.0.iter().filter_map(|piece| if let Piece::Hole(hole) = piece { Some(hole) } else { None })
+    }
+}
+
+/// A term's text, or its items', with a name such as `run.id` left as a template. It has none if it needs that value.
+fn sketch(term: &Term, evaluator: Evaluator) -> Option<Vec<String>> {
+    if let Ok(value) = evaluator.value(term) {
+        return value.as_list().unwrap_or(std::slice::from_ref(&value)).iter().map(|item| item.text().ok()).collect();
+    }
+    let parts = || Some(term.args.iter().map(|arg| sketch(arg, evaluator)).collect::<Option<Vec<_>>>()?.concat());
+    match &term.op {
+        Op::List => parts(),
+        Op::Operator(Operator::Add) if term.args.iter().any(|arg| matches!(arg.op, Op::List)) => parts(),
+        Op::Concat => Some(vec![parts()?.concat()]),
+        Op::Or if !truth(&evaluator.value(&term.args[0]).ok()?).ok()? => sketch(&term.args[1], evaluator),
+        Op::Path(root) if term.args.iter().all(|key| matches!(key.op, Op::Field(_))) => {
+            Some(vec![format!("{OPEN} {} }}}}", [vec![root.clone()], parts()?].concat().join("."))])
+        }
+        _ => None,
     }
 }
 

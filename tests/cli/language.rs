@@ -281,7 +281,11 @@ steps:
 fn a_saved_copy_of_a_built_in_scenario_finds_what_it_needs() {
     let runplan = Runplan::new();
     runplan.write("mine.yaml", runplan.run(&["show", "h100"]).exits(0).stdout);
-    runplan.run(&["check", "mine.yaml"]).exits(0).says("${{ ").says("train: command");
+    runplan
+        .run(&["check", "mine.yaml"])
+        .exits(0)
+        .says("train: command")
+        .says("[python3, ${{ run.workloads }}/train_diffusion.py, --exp_name, ${{ run.id }}, ");
     let yaml = "steps: [command: { run: 'test -s ${{ run.workloads }}/train_diffusion.py' }]";
     runplan.scenario(yaml, &[]).exits(0);
     runplan.write("workloads/train_diffusion.py", "");
