@@ -29,6 +29,5 @@ pub fn run(Selftest { rounds, mut options }: Selftest) -> Exit {
     let document = json!({ "name": "Self-test", "description": "Plants faults in real buffers. Each must be caught.", "steps": steps });
     let mut request = Request::new("selftest", options);
     request.planting = Some(Planting { rounds });
-    request.presentation.every_check = true;
     request.run(|overrides, _| Scenario::literal("selftest", &document, overrides))
 }

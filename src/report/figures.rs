@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::text;
+use super::{planted, text};
 use crate::model::{DeviceId, Measurement, Num, Status, StepResult, Verdict, telemetry};
 
 /// The built-in check whose message says how much was verified.
@@ -69,6 +69,11 @@ pub fn rows(kind: &str, result: &StepResult) -> Vec<Row> {
     result.metrics.iter().for_each(|metric| devices.entry(metric.device).or_default().1.push(metric));
     let row = |(device, (checks, metrics)): (DeviceId, (Vec<&Verdict>, Vec<&Measurement>))| {
         let status = checks.iter().map(|verdict| verdict.status).max()?;
+        // A self-test's work is too small, and too often stopped, for its speed to mean anything.
+        if let Some(tally) = planted::total(checks.iter().copied()) {
+            let remark = if status == Status::Pass { String::new() } else { remark(status, &checks) };
+            return Some(Row { device, status, figures: tally.to_string(), remark });
+        }
         let figures = figures(kind, &metrics);
         // A step that left figures did run, whichever of its checks were skipped.
         let remark =
@@ -76,10 +81,29 @@ pub fn rows(kind: &str, result: &StepResult) -> Vec<Row> {
         Some(Row { device, status, figures, remark })
     };
     let mut rows: Vec<_> = devices.into_iter().filter_map(row).collect();
+    if kind == "command" {
+        join_command(&mut rows);
+    }
     if rows.is_empty() {
         rows.push(Row { device: DeviceId::Host, status: Status::Skip, figures: String::new(), remark: String::new() });
     }
     rows
+}
+
+/// A command that ran once has the host's row, and one for each device that it could use. Those that only
+/// stood by are dropped, and a lone one that passed shares the command's row.
+fn join_command(rows: &mut Vec<Row>) {
+    let Some(host) = rows.iter().position(|row| row.device == DeviceId::Host) else { return };
+    let mut command = rows.remove(host);
+    rows.retain(|row| row.status != Status::Skip);
+    if let [device @ Row { status: Status::Pass, .. }] = &rows[..]
+        && command.status == Status::Pass
+    {
+        let figures = [&command.figures, &device.figures].into_iter().filter(|figures| !figures.is_empty());
+        (command.device, command.figures) = (device.device, Vec::from_iter(figures.cloned()).join("; "));
+        rows.clear();
+    }
+    rows.insert(0, command);
 }
 
 fn figures(kind: &str, metrics: &[&Measurement]) -> String {

@@ -5,10 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use indexmap::IndexMap;
 
-use super::{Summary, text};
+use super::{Summary, planted, skips, text};
 use crate::model::{Backend, Cause, DeviceId, Exit, Num, Operand, RUN_STEP, Status, Verdict};
 
 const LONGEST_LINE: usize = 600;
+const MOST_SPELLED_OUT: usize = 3;
 
 /// Checks that came to the same thing for the same reason.
 pub struct Finding<'a> {
@@ -89,7 +90,11 @@ pub fn standings(summary: &Summary) -> BTreeMap<DeviceId, Standing> {
 /// `measured 201.3, limit 346.15`, or nothing for a check that has no values.
 pub fn values(verdict: &Verdict) -> String {
     let (measured, limit) = operands(verdict);
-    let parts = [measured.map(|value| format!("measured {value}")), limit.map(|value| format!("limit {value}"))];
+    let (is, should_be) = match verdict.measured {
+        Some(Operand::Text(_)) => ("found", if verdict.check.contains("!=") { "wanted other than" } else { "wanted" }),
+        _ => ("measured", "limit"),
+    };
+    let parts = [measured.map(|value| format!("{is} {value}")), limit.map(|value| format!("{should_be} {value}"))];
     parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
 }
 
@@ -112,24 +117,33 @@ pub fn operands(verdict: &Verdict) -> (Option<String>, Option<String>) {
     (verdict.measured.as_ref().map(show), verdict.limit.as_ref().map(show))
 }
 
-/// `burn on gpu1`, or `train` for what belongs to no device.
+/// `gpu0 gpu1`, or `gpu0-2,4-7` for more than a few. The host has no name here.
+pub fn devices(devices: impl IntoIterator<Item = DeviceId>) -> String {
+    let devices: BTreeSet<_> = devices.into_iter().filter(|device| *device != DeviceId::Host).collect();
+    if devices.len() <= MOST_SPELLED_OUT || !devices.iter().all(|device| device.is_gpu()) {
+        return Vec::from_iter(devices.iter().map(DeviceId::to_string)).join(" ");
+    }
+    let indices: Vec<_> = devices.iter().filter_map(|device| device.index()).collect();
+    let runs = indices.chunk_by(|a, b| a + 1 == *b).map(|run| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => run[0].to_string(),
+    });
+    format!("gpu{}", Vec::from_iter(runs).join(","))
+}
+
+/// `burn on gpu1`; `train` for what belongs to no device; `gpu1` for what belongs to no step.
 pub fn place(step: &str, device: DeviceId) -> String {
     places([(step, device)], 1)
 }
 
 /// `burn on gpu0 gpu1, train`, with a count in place of the steps past `most`.
 pub fn places<'a>(places: impl IntoIterator<Item = (&'a str, DeviceId)>, most: usize) -> String {
-    let mut steps: IndexMap<&str, BTreeSet<DeviceId>> = IndexMap::new();
-    for (step, device) in places {
-        steps.entry(step).or_default().extend((device != DeviceId::Host).then_some(device));
-    }
-    let shown = steps.iter().take(most).map(|(step, devices)| {
-        let devices: Vec<_> = devices.iter().map(DeviceId::to_string).collect();
-        if devices.is_empty() {
-            text::line(step).into()
-        } else {
-            format!("{} on {}", text::line(step), devices.join(" "))
-        }
+    let mut steps: IndexMap<&str, Vec<DeviceId>> = IndexMap::new();
+    places.into_iter().for_each(|(step, device)| steps.entry(step).or_default().push(device));
+    let shown = steps.iter().take(most).map(|(&step, on)| match devices(on.iter().copied()) {
+        on if on.is_empty() => text::line(step).into(),
+        on if step == RUN_STEP => on,
+        on => format!("{} on {on}", text::line(step)),
     });
     let rest = (steps.len() > most).then(|| format!("and {} more", steps.len() - most));
     shown.chain(rest).collect::<Vec<_>>().join(", ")
@@ -158,7 +172,14 @@ impl Outcome {
         };
         let on_cpu =
             (summary.machine.backend == Some(Backend::Cpu)).then_some("This run tested the CPU. No GPU was tested.");
-        Self { word, status, counts: counts(summary), caveats: caveat.into_iter().chain(on_cpu).collect() }
+        let unrated = (on_cpu.is_none() && skips::any_unknown_peak(summary))
+            .then_some("Speed limits were skipped, because a rated peak is not known. A slow GPU could pass.");
+        Self {
+            word,
+            status,
+            counts: counts(summary),
+            caveats: [caveat, on_cpu, unrated].into_iter().flatten().collect(),
+        }
     }
 }
 
@@ -178,14 +199,13 @@ fn counts(summary: &Summary) -> String {
             continue;
         }
         let subject = if parts.is_empty() { text::count(number, "check") } else { number.to_string() };
-        let devices: BTreeSet<_> = matching().map(|(_, verdict)| verdict.device).collect();
-        if status.is_bad() && !devices.contains(&DeviceId::Host) {
-            let devices: Vec<_> = devices.iter().map(DeviceId::to_string).collect();
-            parts.push(format!("{subject} {phrase} on {}", devices.join(" ")));
+        if status.is_bad() && matching().all(|(_, verdict)| verdict.device != DeviceId::Host) {
+            parts.push(format!("{subject} {phrase} on {}", devices(matching().map(|(_, verdict)| verdict.device))));
         } else {
             parts.push(format!("{subject} {phrase}"));
         }
     }
+    parts.extend(planted::total(summary.checks().map(|(_, verdict)| verdict)).map(|tally| tally.to_string()));
     if parts.is_empty() { "no check was made".into() } else { parts.join(", ") }
 }
 

@@ -5,7 +5,7 @@ use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::{FolderError, Summary, journal};
+use super::{FolderError, Summary, journal, refusal};
 use crate::model::Detail;
 
 pub const JOURNAL: &str = "journal.jsonl";
@@ -16,6 +16,9 @@ pub const TELEMETRY: &str = "telemetry.csv";
 pub const RESULT: &str = "result.json";
 pub const PAGE: &str = "report.html";
 const REPORTS: [&str; 6] = [JUNIT, CHECKS, METRICS, TELEMETRY, RESULT, PAGE];
+
+/// Stands in for `junit.xml` while that belongs to a run that is still going.
+pub(super) const REFUSED_JUNIT: &str = "junit-refused.xml";
 
 const LOCK: &str = ".runplan.lock";
 const LOGS: &str = "logs";
@@ -48,6 +51,7 @@ pub fn lock(dir: &Path) -> Result<Lock, FolderError> {
 pub(super) fn claim(dir: &Path) -> Result<Lock, FolderError> {
     fs::create_dir_all(dir).map_err(|error| unwritable(dir, error))?;
     let lock = lock(dir)?;
+    refusal::clear(dir);
     let present = |name: &&str| dir.join(name).symlink_metadata().is_ok();
     if journal::expect_in(dir).is_ok() {
         move_aside(dir).map_err(|error| unwritable(dir, error))?;
@@ -59,6 +63,17 @@ pub(super) fn claim(dir: &Path) -> Result<Lock, FolderError> {
     }
     fs::create_dir_all(dir.join(LOGS)).map_err(|error| unwritable(dir, error))?;
     Ok(lock)
+}
+
+/// Whether another runplan holds the lock.
+pub(super) fn is_in_use(dir: &Path) -> bool {
+    File::open(dir.join(LOCK)).is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
+}
+
+/// Moves a `junit.xml` of unknown origin to where no CI server reads it, and says where that is.
+pub(super) fn shelve_junit(dir: &Path) -> io::Result<PathBuf> {
+    let target = unused_folder(&dir.join("earlier"), "").join(EARLIER_JUNIT);
+    move_if_present(&dir.join(JUNIT), &target).map(|()| target)
 }
 
 pub fn unwritable(path: &Path, error: io::Error) -> FolderError {

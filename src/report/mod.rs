@@ -10,10 +10,13 @@ mod journal;
 pub mod junit;
 mod markdown;
 mod mask;
+mod planted;
 #[cfg(test)]
 mod properties;
 mod recorder;
+mod refusal;
 mod result;
+mod skips;
 mod summary;
 pub mod tables;
 pub mod text;
@@ -35,8 +38,6 @@ pub struct FolderError(String);
 pub struct Presentation {
     /// Show each telemetry sample, as `runplan watch` does.
     pub readings: bool,
-    /// Show each passing check too, as `runplan selftest` does.
-    pub every_check: bool,
     /// `GITHUB_STEP_SUMMARY`.
     pub step_summary: Option<PathBuf>,
 }

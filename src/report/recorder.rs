@@ -10,7 +10,7 @@ use super::files::Files;
 use super::folder::{self, JOURNAL, JUNIT, Lock, TELEMETRY};
 use super::mask::Mask;
 use super::tables::Telemetry;
-use super::{FolderError, Presentation, journal, markdown};
+use super::{FolderError, Presentation, journal, markdown, refusal};
 use crate::model::{
     Cause, DeviceId, Ending, Event, Exit, Header, RUN_STEP, Record, Secrets, Status, StepResult, Verdict,
 };
@@ -46,7 +46,7 @@ impl Recorder {
         mask.extend(&secrets);
         mask.consider_arguments(&header.args);
         mask.header(&mut header);
-        let lock = folder::claim(dir)?;
+        let lock = folder::claim(dir).map_err(|why| refusal::report(dir, &header, why))?;
         let unwritable = |error| folder::unwritable(dir, error);
         let journal = journal::Writer::create(dir, &header).map_err(unwritable)?;
         let begin = Record { t: 0.0, event: Event::Begin(header) };
@@ -186,6 +186,6 @@ pub fn rebuild(dir: &Path, presentation: Presentation) -> Result<Exit, FolderErr
     if let Some(path) = &presentation.step_summary {
         markdown::append(path, &files.summary).map_err(|error| folder::unwritable(path, error))?;
     }
-    console::replay(&files.summary, &dir.display().to_string(), &presentation);
+    console::replay(&files.summary, &dir.display().to_string());
     Ok(files.summary.exit())
 }

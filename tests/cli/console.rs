@@ -49,8 +49,7 @@ fn the_last_screen_says_what_failed_where_why_and_what_to_do() {
         &["Likely cause: cooling"],
         &["Next step:", "Check the fans"],
         &["warn   power_w.max < 10"],
-        &["skip   tflops.mean > 0"],
-        &["device.name == 'other'"],
+        &["skip   tflops.mean > 0", "device.name == 'other'"],
         &["FAIL: 1 check failed on gpu1", "2 warned"],
         &["Suspect:", "gpu1: cooling"],
         &["Not tested:"],
@@ -66,6 +65,59 @@ fn a_pass_on_the_cpu_says_what_was_verified_and_that_no_gpu_was() {
     let scenario = "backend: auto\nsteps:\n  - matmul: {size: 64, duration: 100ms}\n";
     let run = Standin::no_nvidia().runplan().scenario(scenario, &[]).exits(0).says("PASS: ").says("No GPU was tested");
     assert_line(&run.stdout, &["pass", "matmul", "cpu0", "no mismatch in"]);
+}
+
+#[test]
+fn many_gpus_share_a_line_and_the_odd_one_has_its_own() {
+    let standin = Standin::gpus(8).set("gpu3 temperature_c=95").set("gpu6 temperature_c=70");
+    let run = standin.runplan().scenario(&BURN.replace("< 10", "< 1000"), &[]).exits(1);
+    assert_line(&run.stdout, &["gpu0-7: NVIDIA H100"]);
+    assert_line(&run.stdout, &["pass", "burn", "gpu0-2,4-7", "–70 °C", "no mismatch in"]);
+    assert_line(&run.stdout, &["FAIL", "burn", "gpu3", "95 °C"]);
+    assert_eq!(run.stdout.lines().filter(|line| line.contains("TFLOPS") && !line.starts_with("...")).count(), 2);
+}
+
+#[test]
+fn skips_take_a_line_for_each_reason_and_an_unknown_peak_stands_by_the_verdict() {
+    let scenario = "
+steps:
+  - repeat: 3
+    matmul: {dtype: fp32, size: 64, duration: 50ms}
+    expect:
+      - tflops.mean >= 0.5 * peers.tflops.mean
+      - {check: tflops.mean >= 0.001 * device.peak.tflops, when: device.peak.known}
+";
+    let standin = Standin::gpus(1).set("xid=unsupported");
+    let known = standin.runplan().scenario(scenario, &[]).exits(0).says("3 checks need a second GPU of this model");
+    assert_line(&known.stdout, &["skip", "not supported", "no Xid"]);
+    assert!(known.stdout.matches("skip  ").count() == 2 && !known.stdout.contains("peak"), "{}", known.stdout);
+    let unknown = standin.set("name=NVIDIA Z1").set("compute_capability=11.0").runplan().scenario(scenario, &[]);
+    assert_line(&unknown.stdout, &["skip", "matmul#1 on gpu0", "the rated peak is not known"]);
+    assert!(unknown.exits(0).says("A slow GPU could pass").read("report.html").contains("A slow GPU could pass"));
+}
+
+#[test]
+fn a_command_takes_one_line() {
+    let scenario = "backend: auto\nsteps:\n  - monitor: {duration: 50ms}\n  - {name: job, command: {run: 'true'}}\n";
+    for standin in [Standin::no_nvidia(), Standin::gpus(1)] {
+        let run = standin.runplan().scenario(scenario, &[]).exits(0);
+        assert_line(&run.stdout, &["pass", "job", "exit 0"]);
+        assert_eq!(run.stdout.matches(" job ").count(), 1, "{}", run.stdout);
+    }
+}
+
+#[test]
+fn the_wrong_model_is_told_as_found_and_wanted() {
+    let run = Standin::gpus(4).runplan().scenario("requires: {model: A40}\nsteps: [health: ]\n", &[]);
+    run.exits(1).says("  gpu0-3: found NVIDIA H100 80GB HBM3, wanted A40");
+}
+
+#[test]
+fn a_self_test_counts_what_it_caught_and_shows_no_speed() {
+    let args = ["selftest", "--rounds", "2", "--only", "matmul-fp32", "--out", "out"];
+    let run = Standin::gpus(1).runplan().run(&args).exits(0).says("caught 2 of 2: a NaN");
+    assert_line(&run.stdout, &["PASS: ", "caught 12 of 12 planted faults"]);
+    assert!(!run.stdout.contains("TFLOPS") && !run.stdout.contains("no Xid"), "{}", run.stdout);
 }
 
 #[test]

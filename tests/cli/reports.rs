@@ -194,10 +194,13 @@ fn a_folder_in_use_is_refused_and_left_alone() {
     let first = runplan.start_scenario(WAITING, &[]);
     first.wait_for("out/journal.jsonl", "logs/second.log");
     runplan.scenario(PASSING, &[]).exits(3).says("out is in use by another runplan");
+    assert!(runplan.read("out/junit-refused.xml").contains("<error"));
     assert_ne!(runplan.run(&["report", "out"]).says("out is in use").code, 0);
     assert!(!runplan.path("out/earlier").exists());
     first.signal(Signal::INT);
     first.wait().exits(130).has(["first", "host", "exit_code"], "pass", "");
+    runplan.scenario(PASSING, &[]).exits(0);
+    assert!(!runplan.path("out/junit-refused.xml").exists());
 }
 
 #[test]
@@ -246,8 +249,21 @@ fn a_users_file_with_a_reports_name_is_never_replaced() {
         let runplan = host();
         runplan.write(&format!("out/{name}"), "mine\n");
         let run = runplan.scenario(PASSING, &[]).exits(3).says(&format!("out/{name} is in the way"));
-        assert_eq!(run.read(name), "mine\n");
+        // CI must not take the user's `junit.xml` for this run's, so that one alone is moved.
+        let kept = if name == "junit.xml" { "earlier/unknown/earlier-junit.txt" } else { name };
+        assert_eq!(run.read(kept), "mine\n");
+        assert!(!run.junit_is_green() && run.read("junit.xml").contains("is in the way"));
+        fs::remove_file(runplan.path(&format!("out/{kept}"))).unwrap();
+        assert!(runplan.scenario(PASSING, &[]).exits(0).junit_is_green());
     }
+}
+
+#[test]
+fn a_pass_whose_journal_is_gone_does_not_outlive_a_bad_command_line() {
+    let runplan = host();
+    runplan.scenario(PASSING, &[]).exits(0);
+    fs::remove_file(runplan.path("out/journal.jsonl")).unwrap();
+    assert!(!runplan.scenario(PASSING, &["--no-such-flag"]).exits(2).junit_is_green());
 }
 
 #[test]

@@ -6,10 +6,11 @@ use std::time::Instant;
 use console::{style, truncate_str};
 use indexmap::IndexMap;
 
+use super::fold;
 use super::lines::{name_width, reading};
 use super::sheet::pad;
 use crate::model::{DeviceId, Event, Record};
-use crate::report::{figures, text};
+use crate::report::{figures, findings, text};
 
 const SPINNER: [char; 10] = ['⠋', '⠙', '⠹', '⠸', '⠼', '⠴', '⠦', '⠧', '⠇', '⠏'];
 
@@ -83,16 +84,14 @@ impl Board {
         }
     }
 
-    /// Each running step on each of its devices, with a step that has none as `host`.
+    /// Each running step on each of its devices. Only a step that has none shows as `host`.
     fn entries(&self) -> impl Iterator<Item = (&str, &Running, DeviceId, &Progress)> {
         static NOTHING: Progress = Progress { window: None, latest: None, sample: Vec::new() };
         self.running.iter().flat_map(|(step, running)| {
-            let alone = running.devices.is_empty().then_some((&DeviceId::Host, &NOTHING));
-            running
-                .devices
-                .iter()
-                .chain(alone)
-                .map(move |(device, progress)| (step.as_str(), running, *device, progress))
+            let devices = running.devices.iter().filter(|(device, _)| **device != DeviceId::Host);
+            let host = (&DeviceId::Host, running.devices.get(&DeviceId::Host).unwrap_or(&NOTHING));
+            let alone = devices.clone().next().is_none().then_some(host);
+            devices.chain(alone).map(move |(device, progress)| (step.as_str(), running, *device, progress))
         })
     }
 
@@ -112,7 +111,7 @@ impl Board {
                     Some((done, left)) => format!("{}{:>7} left", bar(done, cells), whole_seconds(left)),
                     None => format!("{:>7}", whole_seconds(elapsed.as_secs_f64())),
                 };
-                let line = format!("{spinner} {number} {name}  {device:4} {time}  {}", progress.figures());
+                let line = format!("{spinner} {number} {name}  {device:4} {time}  {}", running.figures(progress));
                 truncate_str(line.trim_end(), width.saturating_sub(1), "…").into_owned()
             })
             .collect();
@@ -126,20 +125,20 @@ impl Board {
     }
 
     pub fn signs_of_life(&self) -> String {
-        let line = |(step, running, device, progress): (&str, &Running, DeviceId, &Progress)| {
+        let entries = self.entries().map(|(step, running, device, progress)| {
             let time = match progress.left() {
                 Some((done, left)) => format!("{:.0}%, {} left", done * 100.0, whole_seconds(left)),
                 None => format!("running for {}", whole_seconds(running.started.elapsed().as_secs_f64())),
             };
-            let device = if device == DeviceId::Host { String::new() } else { device.to_string() };
-            let line = format!(
-                "...    {}  {device:4}  {time}; {}",
-                pad(&text::line(step), self.name_width),
-                progress.figures()
-            );
-            format!("{}\n", line.trim_end_matches([' ', ';']))
-        };
-        self.entries().map(line).chain(self.preparation().map(|line| line + "\n")).collect()
+            (step, device, format!("{time}; {}", running.figures(progress)))
+        });
+        let lines = fold::groups(entries, |(step, _, said)| (*step, fold::shape(said))).into_iter().map(|group| {
+            let name = pad(&text::line(group[0].0), self.name_width);
+            let devices = findings::devices(group.iter().map(|(_, device, _)| *device));
+            let said = fold::ranges(group.iter().map(|(.., said)| said));
+            format!("...    {name}  {devices:4}  {}", said.trim_end_matches([' ', ';']))
+        });
+        lines.chain(self.preparation()).map(|line| line + "\n").collect()
     }
 
     /// Nothing in its first second, which is all that it usually takes.
@@ -157,15 +156,21 @@ impl Progress {
         let elapsed = began.elapsed().as_secs_f64().min(seconds);
         Some((elapsed / seconds, seconds - elapsed))
     }
+}
 
-    fn figures(&self) -> String {
-        let shown = |series, unit| reading(&self.sample, series).map(|value| format!("{value:.0}{unit}"));
-        let rate = self.latest.as_ref().map(|(name, value)| match name.as_str() {
+impl Running {
+    /// A device's readings, after its own rate or else the newest figure of the command that uses it.
+    fn figures(&self, progress: &Progress) -> String {
+        let shown = |series, unit| reading(&progress.sample, series).map(|value| format!("{value:.0}{unit}"));
+        let latest = progress.latest.as_ref().or_else(|| self.devices.get(&DeviceId::Host)?.latest.as_ref());
+        let rate = latest.map(|(name, value)| match name.as_str() {
             "tflops" => format!("{} TFLOPS", figures::round(*value)),
             name => format!("{} {}", text::line(name), figures::round(*value)),
         });
+        let is_burn = latest.is_some_and(|(name, _)| name == "tflops");
         let parts = [
-            rate.or_else(|| shown("utilization_pct", "% busy")),
+            rate,
+            shown("utilization_pct", "% busy").filter(|_| !is_burn),
             shown("power_w", " W"),
             shown("temperature_c", " °C"),
         ];

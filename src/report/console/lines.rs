@@ -6,9 +6,11 @@ use std::time::SystemTime;
 use console::{measure_text_width, style};
 use indexmap::IndexMap;
 
+use super::fold;
 use super::sheet::{Sheet, colour, label, pad};
 use crate::model::{Backend, DeviceId, Header, Machine, PlanRecord, RUN_STEP, Status, StepResult, telemetry};
-use crate::report::{figures, findings, text};
+use crate::report::figures::{self, Row};
+use crate::report::{findings, text};
 
 /// Longer names push their own line out, and not every other.
 const WIDEST_NAME: usize = 28;
@@ -25,9 +27,9 @@ const READINGS: [(&str, &str); 7] = [
 
 #[derive(Default)]
 pub struct Lines {
-    every_check: bool,
     kinds: HashMap<String, String>,
     name_width: usize,
+    models: HashMap<DeviceId, String>,
     xids: HashSet<(DeviceId, u64)>,
     readings: usize,
     last_rows: HashMap<DeviceId, String>,
@@ -44,10 +46,6 @@ pub fn reading(values: &[Option<f64>], series: &str) -> Option<f64> {
 }
 
 impl Lines {
-    pub fn new(every_check: bool) -> Self {
-        Self { every_check, ..Self::default() }
-    }
-
     pub fn heading(&mut self, sheet: &mut Sheet, header: &Header, plan: &PlanRecord, machine: &Machine) {
         self.kinds = plan.steps.iter().map(|step| (step.name.clone(), step.kind.clone())).collect();
         self.name_width = name_width(plan);
@@ -58,16 +56,17 @@ impl Lines {
             versions.iter().filter_map(|(name, version)| Some(format!("{name} {}", (*version)?))).collect();
         let versions = format!("({})", text::line(&versions.join(", ")));
         sheet.line("", format!("{} on {} {}", style(title).bold(), text::line(&header.host), style(versions).dim()));
-        let mut models: IndexMap<String, Vec<String>> = IndexMap::new();
+        let mut models: IndexMap<String, Vec<DeviceId>> = IndexMap::new();
         for device in &machine.devices {
             let memory = device.memory_mib.map(|mib| format!(", {} GiB", figures::round(mib as f64 / 1024.0)));
             let power = device.power_limit_w.map(|watts| format!(", {watts:.0} W"));
             let model =
                 format!("{}{}{}", text::line(&device.name), memory.unwrap_or_default(), power.unwrap_or_default());
-            models.entry(model).or_default().push(device.id.to_string());
+            self.models.insert(device.id, device.name.clone());
+            models.entry(model).or_default().push(device.id);
         }
         for (model, devices) in models {
-            sheet.line("", format!("{}: {model}", devices.join(" ")));
+            sheet.line("", format!("{}: {model}", findings::devices(devices)));
         }
         if machine.backend == Some(Backend::Cpu) {
             sheet.line("", colour(Status::Warn).apply_to("Testing the CPU, and no GPU."));
@@ -88,26 +87,25 @@ impl Lines {
         }
         let name = pad(&text::line(&result.step), self.name_width);
         let time = style(format!("{:>7}", seconds.map(text::duration).unwrap_or_default())).dim();
-        for row in rows {
-            let device = if row.device == DeviceId::Host { String::new() } else { row.device.to_string() };
-            let tone = if row.status > Status::Pass { colour(row.status) } else { colour(Status::Skip) };
-            let said = match (row.figures.is_empty(), row.remark.is_empty()) {
-                (_, true) => row.figures,
-                (true, false) => tone.apply_to(row.remark).to_string(),
-                (false, false) => format!("{}; {}", row.figures, tone.apply_to(row.remark)),
+        // The numbers in any other remark are part of a check or a message, and have no range.
+        let remark = |row: &Row| if row.status == Status::Pass { fold::shape(&row.remark) } else { row.remark.clone() };
+        let alike = |row: &Row| (row.status, self.models.get(&row.device), fold::shape(&row.figures), remark(row));
+        let groups = fold::groups(rows, alike);
+        let devices = |rows: &[Row]| findings::devices(rows.iter().map(|row| row.device));
+        // Room for `gpu0-2,4-7` keeps the columns of all steps in line when one GPU stands out.
+        let usual = if self.models.len() < fold::LEAST_FOLDED { "gpu0" } else { "gpu0-2,4-7" };
+        let width = groups.iter().map(|rows| devices(rows).len()).fold(usual.len(), usize::max);
+        for rows in groups {
+            let status = rows[0].status;
+            let figures = fold::ranges(rows.iter().map(|row| &row.figures));
+            let remark = fold::ranges(rows.iter().map(|row| &row.remark));
+            let tone = colour(if status > Status::Pass { status } else { Status::Skip });
+            let said = match (figures.is_empty(), remark.is_empty()) {
+                (_, true) => figures,
+                (true, false) => tone.apply_to(remark).to_string(),
+                (false, false) => format!("{figures}; {}", tone.apply_to(remark)),
             };
-            sheet.line(format!("{}{name}  {device:4} {time}  ", label(row.status)), said);
-            if self.every_check && row.status != Status::Skip {
-                Self::checks(sheet, result, row.device);
-            }
-        }
-    }
-
-    fn checks(sheet: &mut Sheet, result: &StepResult, device: DeviceId) {
-        for verdict in result.checks.iter().filter(|verdict| verdict.device == device) {
-            let said = findings::brief(verdict);
-            let said = if said.is_empty() { said } else { format!(": {}", style(said).dim()) };
-            sheet.line(format!("       {}", label(verdict.status)), format!("{}{said}", text::line(&verdict.check)));
+            sheet.line(format!("{}{name}  {:width$} {time}  ", label(status), devices(&rows)), said);
         }
     }
 

@@ -1,6 +1,7 @@
 //! What a run shows as it goes, and at its end.
 
 mod board;
+mod fold;
 mod lines;
 mod output;
 mod screen;
@@ -23,8 +24,11 @@ pub struct Console {
 
 impl Console {
     pub fn start(presentation: &Presentation) -> io::Result<Self> {
-        let lines = Lines::new(presentation.every_check);
-        Ok(Self { output: Output::start(!presentation.readings)?, lines, readings: presentation.readings })
+        Ok(Self {
+            output: Output::start(!presentation.readings)?,
+            lines: Lines::default(),
+            readings: presentation.readings,
+        })
     }
 
     /// `summary` is what came before `record`.
@@ -71,13 +75,13 @@ impl Console {
 }
 
 /// Shows a stored run. No load is running, so this may wait for its reader.
-pub fn replay(summary: &Summary, dir: &str, presentation: &Presentation) {
+pub fn replay(summary: &Summary, dir: &str) {
     if summary.exit() == Exit::Usage {
         let _ = io::stderr().write_all(screen::mistakes(summary).as_bytes());
         return;
     }
     let mut sheet = Sheet::default();
-    let mut lines = Lines::new(presentation.every_check);
+    let mut lines = Lines::default();
     lines.heading(&mut sheet, &summary.header, &summary.plan, &summary.machine);
     for result in summary.results.iter().filter(|result| result.step != RUN_STEP) {
         lines.step(&mut sheet, result, summary.span(&result.step).map(|(started, finished)| finished - started));

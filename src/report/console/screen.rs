@@ -8,7 +8,7 @@ use indexmap::IndexMap;
 use super::sheet::{Sheet, colour, label, pad};
 use crate::model::{Detail, DeviceId, RUN_STEP, Status, Verdict};
 use crate::report::findings::{self, Finding, Outcome};
-use crate::report::{Summary, folder, text};
+use crate::report::{Summary, folder, planted, skips, text};
 
 const MOST_FINDINGS: usize = 12;
 const MOST_CHECKS: usize = 6;
@@ -25,7 +25,9 @@ pub fn mistakes(summary: &Summary) -> String {
 
 pub fn verdict(summary: &Summary) -> Sheet {
     let mut sheet = Sheet::default();
-    for section in [findings::skipped(summary), findings::warnings(summary), findings::problems(summary)] {
+    catches(&mut sheet, summary);
+    skipped(&mut sheet, summary);
+    for section in [findings::warnings(summary), findings::problems(summary)] {
         section.iter().take(MOST_FINDINGS).for_each(|found| finding(&mut sheet, found));
         if section.len() > MOST_FINDINGS {
             sheet.gap();
@@ -48,11 +50,34 @@ pub fn verdict(summary: &Summary) -> Sheet {
     sheet
 }
 
+/// The page's path shows the folder too.
 pub fn reports(sheet: &mut Sheet, dir: &str) {
-    sheet.whole_line(title("Reports:"), text::line(dir));
     let page = Path::new(dir).join(folder::PAGE);
-    if page.is_file() {
-        sheet.whole_line(title("Open:"), text::line(&page.to_string_lossy()));
+    let path = if page.is_file() { page.to_string_lossy() } else { dir.into() };
+    sheet.whole_line(title("Reports:"), text::line(&path));
+}
+
+/// What a self-test planted, by kind.
+fn catches(sheet: &mut Sheet, summary: &Summary) {
+    let kinds = planted::by_kind(summary.checks().map(|(_, verdict)| verdict));
+    let width = kinds.values().map(|tally| tally.planted.to_string().len()).max().unwrap_or_default();
+    if !kinds.is_empty() {
+        sheet.gap();
+    }
+    for (kind, planted::Tally { caught, planted }) in kinds {
+        let status = if caught == planted { Status::Pass } else { Status::Fail };
+        sheet.line(format!("{}caught {caught:width$} of {planted:width$}: ", label(status)), text::line(kind));
+    }
+}
+
+fn skipped(sheet: &mut Sheet, summary: &Summary) {
+    let lines = skips::lines(summary);
+    if !lines.is_empty() {
+        sheet.gap();
+    }
+    lines.iter().take(MOST_CHECKS).for_each(|line| sheet.line(label(Status::Skip), line));
+    if lines.len() > MOST_CHECKS {
+        sheet.line(INDENT, format!("and more, which are in {}", folder::CHECKS));
     }
 }
 
@@ -60,12 +85,11 @@ pub fn reports(sheet: &mut Sheet, dir: &str) {
 fn suspects(sheet: &mut Sheet, summary: &Summary) {
     let mut standings = findings::standings(summary);
     let host = standings.remove(&DeviceId::Host).map(|standing| standing.parts());
-    let mut devices: IndexMap<String, Vec<String>> = IndexMap::new();
-    standings
-        .iter()
-        .for_each(|(device, standing)| devices.entry(standing.parts()).or_default().push(device.to_string()));
+    let mut devices: IndexMap<String, Vec<DeviceId>> = IndexMap::new();
+    standings.iter().for_each(|(device, standing)| devices.entry(standing.parts()).or_default().push(*device));
     devices.shift_remove("");
-    let lines = devices.iter().map(|(parts, devices)| format!("{}: {parts}", style(devices.join(" ")).bold()));
+    let lines =
+        devices.into_iter().map(|(parts, devices)| format!("{}: {parts}", style(findings::devices(devices)).bold()));
     for (number, line) in lines.chain(host.filter(|parts| !parts.is_empty())).enumerate() {
         sheet.line(title(if number == 0 { "Suspect:" } else { "" }), line);
     }
@@ -77,9 +101,6 @@ fn title(words: &str) -> String {
 
 fn finding(sheet: &mut Sheet, found: &Finding) {
     sheet.gap();
-    if found.status == Status::Skip {
-        return skipped(sheet, found);
-    }
     for (check, places) in found.checks.iter().take(MOST_CHECKS) {
         sheet.line(label(found.status), style(text::line(check)).bold());
         measurements(sheet, places);
@@ -92,7 +113,9 @@ fn finding(sheet: &mut Sheet, found: &Finding) {
             );
         }
     }
-    more_checks(sheet, found);
+    if found.checks.len() > MOST_CHECKS {
+        sheet.line(INDENT, format!("and {} more, for the same reason", found.checks.len() - MOST_CHECKS));
+    }
     message(sheet, found);
     if let Some(cause) = found.cause {
         sheet.line(format!("{INDENT}{} ", style("Likely cause:").cyan()), cause.part());
@@ -100,18 +123,22 @@ fn finding(sheet: &mut Sheet, found: &Finding) {
     }
 }
 
-/// A line for each place that has values, and one line for all that have none.
+/// A line for each set of values, with the places that have them, and one for all that have none.
 fn measurements(sheet: &mut Sheet, places: &[(&str, &Verdict)]) {
-    let (measured, bare): (Vec<_>, Vec<_>) = places.iter().partition(|(_, verdict)| verdict.measured.is_some());
-    for (step, verdict) in measured.iter().take(MOST_PLACES) {
-        sheet.line(INDENT, format!("{}: {}", findings::place(step, verdict.device), findings::values(verdict)));
+    let mut alike: IndexMap<String, Vec<(&str, DeviceId)>> = IndexMap::new();
+    for (step, verdict) in places {
+        alike.entry(findings::values(verdict)).or_default().push((step, verdict.device));
     }
-    if measured.len() > MOST_PLACES {
-        sheet.line(INDENT, format!("and {} more", measured.len() - MOST_PLACES));
+    for (values, places) in alike.iter().take(MOST_PLACES) {
+        match (findings::places(places.iter().copied(), MOST_STEPS).as_str(), values.as_str()) {
+            (RUN_STEP, "") => {}
+            (RUN_STEP, values) => sheet.line(INDENT, values),
+            (places, "") => sheet.line(INDENT, format!("in {places}")),
+            (places, values) => sheet.line(INDENT, format!("{places}: {values}")),
+        }
     }
-    let bare = findings::places(bare.iter().map(|&(step, verdict)| (step, verdict.device)), MOST_STEPS);
-    if !bare.is_empty() && bare != RUN_STEP {
-        sheet.line(INDENT, format!("in {bare}"));
+    if alike.len() > MOST_PLACES {
+        sheet.line(INDENT, format!("and {} more", alike.len() - MOST_PLACES));
     }
 }
 
@@ -123,22 +150,6 @@ fn message(sheet: &mut Sheet, found: &Finding) {
         sheet.line(INDENT, first);
     }
     rest.into_iter().for_each(|line| sheet.line(format!("{INDENT}{} ", style("|").dim()), line));
-}
-
-/// A line for each check, and one for the reason that they share.
-fn skipped(sheet: &mut Sheet, found: &Finding) {
-    for (check, places) in found.checks.iter().take(MOST_CHECKS) {
-        let places = findings::places(places.iter().map(|(step, verdict)| (*step, verdict.device)), MOST_STEPS);
-        sheet.line(label(Status::Skip), format!("{} {}", text::line(check), style(format!("in {places}")).dim()));
-    }
-    more_checks(sheet, found);
-    message(sheet, found);
-}
-
-fn more_checks(sheet: &mut Sheet, found: &Finding) {
-    if found.checks.len() > MOST_CHECKS {
-        sheet.line(INDENT, format!("and {} more, for the same reason", found.checks.len() - MOST_CHECKS));
-    }
 }
 
 /// Only for a run that has just ended: later, the PID may be another process's.
