@@ -84,7 +84,7 @@ def gpu_burn(bench: Bench) -> Iterator[Line]:
 
     def theirs() -> Figures:
         # With little memory it reports often, and its last reports are of a card at its power limit.
-        words = [program, "-tc", "-m", "20%", "-stts", "1", str(round(bench.options.seconds + 3))]
+        words = [program, "-tc", "-m", "20%", "-stts", "1", str(round(bench.options.seconds + 3.5))]
         rates = [
             float(rate) for rate in re.findall(r"\((\d+) Gflop/s\)", timed(words, program.parent, first_gpu()).output)
         ]

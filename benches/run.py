@@ -27,7 +27,7 @@ def main() -> int:
     parser.add_argument("rows", nargs="*", metavar="ROW", help=f"any of: {' '.join(names)}")
     parser.add_argument("--binary", type=Path, default=ROOT / "target/release/runplan")
     parser.add_argument("--rounds", type=int, default=3, help="interleaved runs of each side")
-    parser.add_argument("--seconds", type=float, default=3, help="of each burn, of which the second half counts")
+    parser.add_argument("--seconds", type=float, default=2.5, help="of each burn, of which the second half counts")
     parser.add_argument("--gpu-burn", type=Path, help="a gpu_burn binary, with its compare kernel beside it")
     parser.add_argument("--nvbandwidth", type=Path, help="an nvbandwidth binary")
     options = parser.parse_args()
