@@ -1,7 +1,8 @@
 name: Quick check
 description: >-
   Checks any NVIDIA machine in about five seconds, for a job prolog. It finds wrong results, bad memory,
-  narrow links and what the driver holds against a GPU, but is too short to find poor cooling.
+  narrow links and what the driver holds against a GPU, and a GPU that is already throttled, but is too
+  short to heat one up.
 
 vars:
   # What the machine should have: `--set gpus=8 --set nvlinks=18`. Unset, any number of GPUs will do,
@@ -68,3 +69,8 @@ steps:
       - nvlinks_up >= steps.health.nvlinks_up
       - check: nvlink_errors <= steps.health.nvlink_errors
         when: nvlink_errors is defined
+      # The built-in checks need two seconds of slowdown. A GPU that was held down all through the burn has shown enough.
+      - check: steps.burn.hw_slowdown_pct < 90
+        when: steps.burn.hw_slowdown_pct is defined
+      - check: steps.burn.thermal_throttle_pct < 90
+        when: steps.burn.thermal_throttle_pct is defined and 'GeForce' not in device.name

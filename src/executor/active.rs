@@ -170,6 +170,7 @@ impl Active {
         result.checks.append(&mut self.left_out);
         result.checks.sort_by_key(|verdict| verdict.device);
         debug_assert!(result.status() > Status::Skip);
+        stage.whole_run.add(stage.out.now, &self.ledger.evidence, &result.checks);
         stage.history.keep(&step.name, &step.pool, std::mem::take(&mut self.ledger.evidence));
         result
     }

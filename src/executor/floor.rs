@@ -13,8 +13,8 @@ use crate::model::{Cause, DeviceId, Event, Fault, Machine, RUN_STEP, Secrets, St
 use crate::process::Launch;
 use crate::scenario::{Gate, Step};
 use crate::steps::{Kind, Work};
-use crate::telemetry::{Report, Watched, WindowId};
-use crate::verdict::{Baseline, Evidence, History, Judge, Outcome};
+use crate::telemetry::{Report, Request, Watched, WindowId};
+use crate::verdict::{Baseline, Evidence, History, Judge, Outcome, WholeRun};
 
 /// What any step may use.
 #[derive(Default)]
@@ -29,8 +29,9 @@ pub struct Stage {
     pub secrets: Secrets,
     /// GPUs that hung under load, and take no more of it.
     pub hung: BTreeMap<DeviceId, Fault>,
-    /// Xids from between steps, which the next step on that GPU answers for.
-    pub unclaimed_xids: BTreeMap<DeviceId, Vec<u64>>,
+    /// Evidence from between steps, which the next step on that GPU answers for, or else the run.
+    pub unclaimed: BTreeMap<DeviceId, Evidence>,
+    pub whole_run: WholeRun,
 }
 
 impl Stage {
@@ -38,6 +39,29 @@ impl Stage {
     pub fn unusable(&self, device: DeviceId) -> Option<&Fault> {
         let unknown = device.is_gpu() && self.machine.device(device).is_some_and(|device| device.uuid.is_empty());
         self.samplers.fault(device).filter(|fault| unknown || fault.is_unresponsive())
+    }
+
+    fn between_steps(&mut self, device: DeviceId) -> &mut Evidence {
+        self.unclaimed.entry(device).or_insert_with(|| Evidence::new(Kind::Monitor))
+    }
+
+    /// Asks each GPU that a step has run on what has happened to it since.
+    pub fn audit(&mut self) {
+        for device in self.whole_run.gpus() {
+            if self.samplers.fault(device).is_none() {
+                self.samplers.request(device, Request::Audit, &mut self.out);
+            }
+        }
+    }
+
+    /// What no step has answered for.
+    pub fn last_verdicts(&mut self) -> Vec<Verdict> {
+        let mut verdicts = Vec::new();
+        for device in self.machine.devices.clone() {
+            self.between_steps(device.id).sampler_fault = self.samplers.fault(device.id).cloned();
+            verdicts.extend(self.whole_run.verdicts(&device, &self.unclaimed[&device.id]));
+        }
+        verdicts
     }
 
     pub fn judge<'a>(
@@ -178,9 +202,12 @@ impl Floor {
                 let mut sampling =
                     self.active.values_mut().filter(|active| active.ledger.is_sampling(device)).peekable();
                 if sampling.peek().is_none() {
-                    stage.unclaimed_xids.entry(device).or_default().push(code);
+                    stage.between_steps(device).xid(code);
                 }
                 sampling.for_each(|active| active.ledger.report(device, Report::Xid(code), stage));
+            }
+            News::Report(Report::Audited { ecc_uncorrected }) => {
+                stage.between_steps(device).figures.set("ecc_uncorrected", ecc_uncorrected);
             }
             News::Report(report @ (Report::Sample { window, .. } | Report::Closed { window, .. })) => {
                 if let Some(active) = self.active.get_mut(&window).filter(|active| active.ledger.is_sampling(device)) {

@@ -53,7 +53,7 @@ impl Ledger {
 
     pub fn open(&mut self, lane: DeviceId, watched: Option<Watched>, measuring: bool, stage: &mut Stage) {
         for device in self.under(lane) {
-            for code in stage.unclaimed_xids.remove(&device).unwrap_or_default() {
+            for code in stage.unclaimed.remove(&device).into_iter().flat_map(|evidence| evidence.xids) {
                 self.on(device).xid(code);
             }
             if let Some(fault) = stage.samplers.fault(device) {
@@ -112,6 +112,7 @@ impl Ledger {
                 }
             }
             Report::Xid(code) => self.on(device).xid(code),
+            Report::Audited { .. } => {}
             Report::Closed { totals, .. } => {
                 self.on(device).close(totals);
                 self.forget(device);

@@ -45,6 +45,8 @@ enum Phase {
     Finally,
     /// What is still in the background is being stopped or let go.
     WindingUp,
+    /// Each GPU is asked once more, for what came after its last step.
+    Auditing,
     Ended(Exit),
 }
 
@@ -184,7 +186,7 @@ impl Run {
         let out = &mut self.floor.stage.out;
         let (soft, hard) =
             (out.reached(self.started + length - teardown), out.reached(self.started + length - reports));
-        let tearing_down = matches!(self.phase, Phase::Finally | Phase::WindingUp);
+        let tearing_down = matches!(self.phase, Phase::Finally | Phase::WindingUp | Phase::Auditing);
         if !soft || (tearing_down && !hard) || self.exit().is_some() {
             return;
         }
@@ -255,7 +257,11 @@ impl Run {
                 self.floor.stop(|active| (!active.is_detached()).then_some(Outcome::Finished));
                 self.phase = Phase::WindingUp;
             }
-            Phase::WindingUp if self.floor.active.is_empty() => self.end(None),
+            Phase::WindingUp if self.floor.active.is_empty() => {
+                self.floor.stage.audit();
+                self.phase = Phase::Auditing;
+            }
+            Phase::Auditing if !self.floor.stage.samplers.any_auditing() => self.end(None),
             Phase::WindingUp if self.floor.active.values().all(|active| active.is_detached()) => {
                 for lane in self
                     .floor
@@ -363,7 +369,8 @@ impl Run {
     }
 
     fn end(&mut self, exit: Option<Exit>) {
-        self.judge_last_events();
+        let verdicts = self.floor.stage.last_verdicts();
+        self.floor.judge_run(verdicts);
         if !self.floor.any_pass && self.floor.worst < Some(Status::Error) {
             let verdict = Verdict::new(
                 DeviceId::Host,
@@ -381,15 +388,6 @@ impl Run {
         let untested = untested(&self.floor.stage.machine, &self.floor.ran);
         self.floor.stage.out.record(Event::End(Ending { exit, untested }));
         self.phase = Phase::Ended(exit);
-    }
-
-    /// Xids that came after a GPU's last step have no later step to answer for them.
-    fn judge_last_events(&mut self) {
-        let verdicts = std::mem::take(&mut self.floor.stage.unclaimed_xids).into_iter().map(|(device, codes)| {
-            let (status, message, cause) = crate::verdict::judge_xids(&codes);
-            Verdict::new(device, "no Xid", status, message).blame(cause)
-        });
-        self.floor.judge_run(verdicts.collect());
     }
 }
 

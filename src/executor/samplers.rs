@@ -24,6 +24,8 @@ struct Sampler {
     device: Option<Device>,
     fault: Option<Fault>,
     windows: BTreeMap<WindowId, Window>,
+    /// When it was asked for an audit that it has not yet given.
+    audit: Option<Duration>,
 }
 
 pub enum News {
@@ -39,7 +41,7 @@ impl Samplers {
     pub fn start(ids: &[DeviceId], out: &mut Outbox) -> Self {
         let sampler = |id| {
             let child = out.spawn(Task::Sample(id));
-            (id, Sampler { child, started: out.now, device: None, fault: None, windows: BTreeMap::new() })
+            (id, Sampler { child, started: out.now, device: None, fault: None, windows: BTreeMap::new(), audit: None })
         };
         Self(ids.iter().copied().map(sampler).collect())
     }
@@ -72,12 +74,17 @@ impl Samplers {
         self.0.iter().find(|(_, sampler)| sampler.child == child && sampler.fault.is_none()).map(|(&id, _)| id)
     }
 
+    pub fn any_auditing(&self) -> bool {
+        self.0.values().any(|sampler| sampler.audit.is_some() && sampler.fault.is_none())
+    }
+
     pub fn request(&mut self, device: DeviceId, request: Request, out: &mut Outbox) {
         let Some(sampler) = self.0.get_mut(&device) else { return };
         match request {
             Request::Open { window, interval, .. } => {
                 sampler.windows.insert(window, Window { interval, due: out.now, closing: false });
             }
+            Request::Audit => sampler.audit = Some(out.now),
             Request::Measure { window } | Request::Close { window } => {
                 if let Some(window) = sampler.windows.get_mut(&window) {
                     window.due = window.due.min(out.now);
@@ -101,6 +108,7 @@ impl Samplers {
                         }
                     }
                     Report::Closed { window, .. } => drop(sampler.windows.remove(window)),
+                    Report::Audited { .. } => sampler.audit = None,
                     Report::Xid(_) => {}
                 }
                 return Some(News::Report(report));
@@ -120,7 +128,7 @@ impl Samplers {
         let mut hung = Vec::new();
         for (&id, sampler) in self.0.iter_mut().filter(|(_, sampler)| sampler.fault.is_none()) {
             let identify = sampler.device.is_none().then_some(sampler.started + IDENTIFY);
-            if out.overdue(identify.or(sampler.windows.values().map(|window| window.due).min())) {
+            if out.overdue(identify.or(sampler.audit).or(sampler.windows.values().map(|window| window.due).min())) {
                 let fault = Fault::unresponsive(format!("{id} hung while {}", sampler.doing()));
                 hung.push((id, sampler.end(fault, out)));
             }

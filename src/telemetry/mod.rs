@@ -39,6 +39,8 @@ pub enum Request {
     Measure { window: WindowId },
     /// Samples a last time and answers with `Closed`.
     Close { window: WindowId },
+    /// With no window open: sends the Xids that are waiting, and answers with `Audited`.
+    Audit,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -54,6 +56,10 @@ pub enum Report {
     Closed {
         window: WindowId,
         totals: Totals,
+    },
+    Audited {
+        /// Uncorrectable ECC errors since the last window closed.
+        ecc_uncorrected: Reading,
     },
 }
 

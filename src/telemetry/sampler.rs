@@ -74,6 +74,7 @@ impl Sampler<'_> {
                 }
                 Ok(Request::Measure { window }) => self.measure(window)?,
                 Ok(Request::Close { window }) => self.close(window)?,
+                Ok(Request::Audit) => self.audit()?,
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => return Ok(()),
             }
@@ -168,6 +169,13 @@ impl Sampler<'_> {
             other_processes: window.others.finish(),
         };
         (self.report)(Report::Closed { window: id, totals });
+        Ok(())
+    }
+
+    fn audit(&mut self) -> Result<(), Fault> {
+        let ([_, before, _], [_, now, _]) = (self.errors_seen.clone(), self.source.error_counters()?);
+        self.take_xids()?;
+        (self.report)(Report::Audited { ecc_uncorrected: new_errors(&before, &now) });
         Ok(())
     }
 

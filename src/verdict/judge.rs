@@ -129,16 +129,18 @@ impl Judge<'_> {
         verdict.metric =
             check.subject(scope).filter(|subject| subject.origin == Origin::Own).map(|subject| subject.to_string());
         if verdict.status != Status::Pass {
-            self.explain(kind, &self.own_metrics(check, device), &mut verdict);
+            self.explain(kind, check, &mut verdict);
         }
         verdict
     }
 
     /// Adds what the step found, and the likely cause, to a check that does not hold.
-    fn explain(&self, kind: Kind, metrics: &[String], verdict: &mut Verdict) {
+    fn explain(&self, kind: Kind, check: &Check, verdict: &mut Verdict) {
+        let metrics = self.own_metrics(check, verdict.device);
         let evidence = &self.evidence[&verdict.device];
         let findings: Vec<_> = evidence.findings.iter().filter(|finding| metrics.contains(&finding.metric)).collect();
-        let declared = metrics.first().and_then(|metric| kind.metric(metric));
+        let subject = check.subject(&self.scopes[&verdict.device]).map(|subject| subject.metric);
+        let declared = metrics.first().or(subject.as_ref()).and_then(|metric| kind.metric(metric));
         let mut lines: Vec<_> = [verdict.message.clone()].into_iter().filter(|line| !line.is_empty()).collect();
         lines.extend(findings.iter().map(|finding| finding.text.clone()));
         let by_kind = (kind == Kind::Command).then_some(Cause::Application);
@@ -162,11 +164,10 @@ impl Judge<'_> {
     }
 
     fn responding(&self, device: DeviceId, evidence: &Evidence) -> Option<Verdict> {
-        let verdict = |status, message: &str| Verdict::new(device, RESPONDING, status, message);
-        match (evidence.unresponsive(), &evidence.sampler_fault) {
-            (Some(fault), _) => Some(verdict(Status::Fail, &fault.message).blame(fault.cause)),
-            (None, Some(fault)) => Some(verdict(Status::Error, &fault.message).blame(fault.cause)),
-            (None, None) => (device.is_gpu() && evidence.unfinished().is_none()).then(|| verdict(Status::Pass, "")),
+        match evidence.unresponsive().or(evidence.sampler_fault.as_ref()) {
+            Some(fault) => Some(gpu::silent(device, fault)),
+            None => (device.is_gpu() && evidence.unfinished().is_none())
+                .then(|| Verdict::new(device, RESPONDING, Status::Pass, "")),
         }
     }
 

@@ -11,12 +11,13 @@ mod history;
 mod judge;
 mod planted;
 mod series;
+mod whole_run;
 
 pub use agreement::Agreement;
 pub use baseline::Baseline;
 pub use coverage::untested;
 pub use evidence::{Evidence, Outcome};
 pub use expectation::{Expectation, Guard};
-pub use gpu::judge_xids;
 pub use history::History;
 pub use judge::{Judge, RESPONDING};
+pub use whole_run::WholeRun;

@@ -24,4 +24,5 @@ mod subcommands;
 mod support;
 mod sweep;
 mod telemetry;
+mod whole_run;
 mod workloads;

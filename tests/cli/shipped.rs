@@ -101,6 +101,18 @@ fn quick_holds_a_machine_to_what_was_paid_for() {
 }
 
 #[test]
+fn quick_fails_a_gpu_that_is_throttled_throughout() {
+    run(&machine(3, &["gpu0 slowdown=0x88", "gpu1 slowdown=0x20"]), "quick", &[QUICK])
+        .exits(1)
+        .says("power supply")
+        .has(["health_after", "gpu0", "steps.burn.hw_slowdown_pct"], "fail", "")
+        .has(["health_after", "gpu1", "steps.burn.thermal"], "fail", "")
+        .has(["health_after", "gpu2", "steps.burn.thermal"], "pass", "");
+    run(&machine(1, &[GEFORCE, &["slowdown=0x20"]].concat()), "quick", &[QUICK]).exits(0);
+    run(&machine(1, &["slowdown=unsupported"]), "quick", &[QUICK]).exits(0);
+}
+
+#[test]
 fn qualify_passes_healthy_machines_of_every_sort() {
     for settings in [T4, GEFORCE, UNKNOWN] {
         run(&machine(1, settings), "qualify", &[QUALIFY]).exits(0);

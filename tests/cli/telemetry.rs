@@ -176,7 +176,7 @@ fn slow_calls_are_made_only_at_a_windows_edges() {
     let run = look(Standin::gpus(1).set("trace=1"), "1s", "").exits(0);
     let calls = run.runplan.calls();
     let count = |name: &str| calls.iter().filter(|call| call.name == name).count();
-    assert_eq!(["nvmlDeviceGetTotalEnergyConsumption", "nvmlDeviceGetPcieReplayCounter"].map(count), [2, 2]);
+    assert_eq!(["nvmlDeviceGetTotalEnergyConsumption", "nvmlDeviceGetPcieReplayCounter"].map(count), [2, 3]);
     assert_eq!(count("nvmlDeviceGetPowerUsage"), run.csv("telemetry.csv").len());
 }
 
