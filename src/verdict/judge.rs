@@ -20,6 +20,14 @@ pub struct Judge<'a> {
     pub evidence: &'a BTreeMap<DeviceId, Evidence>,
 }
 
+/// The verdicts on a scenario's own checks, on one device.
+#[derive(Default)]
+struct Written {
+    verdicts: Vec<Verdict>,
+    /// The metrics whose built-in checks give way to them.
+    replaces: Vec<String>,
+}
+
 impl Judge<'_> {
     pub fn holds(&self, condition: &Condition, device: DeviceId) -> Result<bool, Unresolved> {
         condition.evaluate(&self.scopes[&device], &|reference| self.resolve(device, reference))
@@ -32,54 +40,60 @@ impl Judge<'_> {
         checks: &[Expectation],
         planting: bool,
     ) -> StepResult {
+        let written = BTreeMap::from_iter(self.evidence.keys().map(|&id| (id, self.written(kind, checks, id))));
         let mut result = StepResult { step: self.step.into(), ..StepResult::default() };
-        let host_alone = self.evidence.keys().all(|&device| device == DeviceId::Host);
         for (&device, evidence) in self.evidence {
-            let mut written = Vec::new();
-            let mut replaced = Vec::new();
-            for expectation in checks.iter().filter(|check| host_alone || check.on_host == (device == DeviceId::Host)) {
-                let verdict = self.expectation(kind, expectation, device);
-                if expectation.severity != Severity::Warn && verdict.status != Status::Skip {
-                    replaced.extend(self.own_metrics(&expectation.check, device));
-                }
-                written.push(verdict);
-            }
-            let mut builtins =
-                work.get(&device).map(|work| work.builtins(self.machine.device(device))).unwrap_or_default();
             // An `expect` that is judged on each device can be about the host's metric, such as `exit_code`.
-            if device == DeviceId::Host {
-                let per_device = checks
-                    .iter()
-                    .filter(|check| !check.on_host && check.severity != Severity::Warn && check.when.is_none());
-                replaced.extend(
-                    per_device
-                        .filter_map(|check| check.check.subject(&self.scopes[&device]))
-                        .map(|subject| subject.metric),
-                );
-            }
-            if planting {
-                builtins = vec![Builtin::no_mismatch()];
-            }
-            let mut built_in: Vec<_> =
-                builtins.iter().filter_map(|builtin| self.builtin(kind, builtin, device, &replaced)).collect();
-            if planting {
-                built_in = planted::verdicts(device, &evidence.planted, &built_in[0]);
-            }
-            if let Some(gpu) = self.machine.device(device).filter(|_| device.is_gpu()) {
-                let stands =
-                    |verdict: &Verdict| verdict.metric.as_ref().is_none_or(|metric| !replaced.contains(metric));
-                built_in.extend(gpu::verdicts(gpu, evidence).into_iter().filter(stands));
-            }
-            // Work that broke off proves nothing good, but what it found wrong still stands.
-            if evidence.unfinished().is_some() || evidence.sampler_fault.is_some() {
-                built_in.retain(|verdict| !planting && matches!(verdict.status, Status::Fail | Status::Warn));
-            }
+            let bearing = written.iter().filter(|(id, _)| device == DeviceId::Host || **id == device);
+            let replaced = Vec::from_iter(bearing.flat_map(|(_, written)| written.replaces.iter().cloned()));
             result.checks.extend(self.responding(device, evidence));
             result.checks.extend(self.completion(kind, device, evidence));
-            result.checks.extend(evidence.settled.iter().cloned().chain(built_in).chain(written));
+            result.checks.extend(evidence.settled.iter().cloned());
+            result.checks.extend(self.built_in(kind, work.get(&device), device, &replaced, planting));
+            result.checks.extend(written[&device].verdicts.iter().cloned());
             result.metrics.extend(evidence.figures.measurements(device));
         }
         result
+    }
+
+    fn written(&self, kind: Kind, checks: &[Expectation], device: DeviceId) -> Written {
+        let host_alone = self.evidence.keys().all(|&device| device == DeviceId::Host);
+        let mut written = Written::default();
+        for expectation in checks.iter().filter(|check| host_alone || check.on_host == (device == DeviceId::Host)) {
+            let verdict = self.expectation(kind, expectation, device);
+            if expectation.severity != Severity::Warn && verdict.status != Status::Skip {
+                written.replaces.extend(self.own_metrics(&expectation.check, device));
+            }
+            written.verdicts.push(verdict);
+        }
+        written
+    }
+
+    /// The kind's built-in checks and the GPU's, other than those on a metric in `replaced`.
+    fn built_in(
+        &self,
+        kind: Kind,
+        work: Option<&Work>,
+        device: DeviceId,
+        replaced: &[String],
+        planting: bool,
+    ) -> Vec<Verdict> {
+        let (evidence, identity) = (&self.evidence[&device], self.machine.device(device));
+        let judge = |builtin: &Builtin| self.builtin(kind, builtin, device, replaced);
+        let mut verdicts = if planting {
+            planted::verdicts(device, &evidence.planted, &judge(&Builtin::no_mismatch()).expect("nothing replaces it"))
+        } else {
+            work.map(|work| work.builtins(identity)).unwrap_or_default().iter().filter_map(judge).collect()
+        };
+        if let Some(gpu) = identity.filter(|_| device.is_gpu()) {
+            let stands = |verdict: &Verdict| verdict.metric.as_ref().is_none_or(|metric| !replaced.contains(metric));
+            verdicts.extend(gpu::verdicts(gpu, evidence).into_iter().filter(stands));
+        }
+        // Work that broke off proves nothing good, but what it found wrong still stands.
+        if evidence.unfinished().is_some() || evidence.sampler_fault.is_some() {
+            verdicts.retain(|verdict| !planting && matches!(verdict.status, Status::Fail | Status::Warn));
+        }
+        verdicts
     }
 
     /// Judges one of the scenario's checks on the evidence so far.

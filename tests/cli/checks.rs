@@ -54,6 +54,21 @@ fn an_expect_replaces_a_built_in_check_but_a_warning_or_a_skip_does_not() {
 }
 
 #[test]
+fn a_check_on_each_device_replaces_the_exit_code_only_if_it_judges_it() {
+    for (check, code) in [
+        ("steps.a.exit_code <= device.index", 1),
+        ("exit_code <= peers.temperature_c.max", 1),
+        ("exit_code == 3 + device.index", 0),
+        ("{check: exit_code == 3, when: device.index == 0}", 0),
+    ] {
+        let yaml = format!(
+            "steps:\n  - {{name: a, command: {{run: 'true'}}}}\n  - {{command: {{shell: exit 3}}, expect: [{check}]}}"
+        );
+        Standin::gpus(1).runplan().scenario(&yaml, &[]).exits(code);
+    }
+}
+
+#[test]
 fn nothing_replaces_no_mismatch() {
     let yaml = "steps:\n  - matmul: {size: 64, duration: 200ms}\n    expect: [mismatches >= 0]";
     let run = Standin::gpus(1).set("wrong_product=1").runplan().scenario(yaml, &[]);
