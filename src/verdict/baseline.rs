@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use crate::expr::{Reference, Unresolved};
-use crate::model::{Device, DeviceId, Machine, Measurement, StepResult, median};
+use crate::model::{Device, DeviceId, Machine, Measurement, Status, StepResult, median};
 
 #[derive(Clone, Debug, Default)]
 pub struct Baseline {
@@ -13,7 +13,7 @@ pub struct Baseline {
 
 impl Baseline {
     pub fn new(machine: Machine, results: Vec<StepResult>) -> Self {
-        Self { machine, steps: results.into_iter().map(|result| (result.step, result.metrics)).collect() }
+        Self { machine, steps: results.into_iter().map(|result| (result.step.clone(), sound(result))).collect() }
     }
 
     /// The same step's figure on the same UUID, else the median of that model, else the host's.
@@ -36,7 +36,18 @@ impl Baseline {
             .or_else(|| among(&|id| id == DeviceId::Host))
             .ok_or_else(|| {
                 let model = device.map_or(String::new(), |device| format!(" on any {}", device.name));
-                Unresolved::Missing(format!("the baseline has no `{metric}` in step `{step}`{model}"))
+                Unresolved::Missing(format!("the baseline has no `{metric}` from a sound run of step `{step}`{model}"))
             })
     }
+}
+
+/// Figures from a device that failed, or whose work broke off, would set the bar as low as the fault.
+fn sound(mut result: StepResult) -> Vec<Measurement> {
+    for check in &result.checks {
+        // A written check that could not be judged, such as one on the baseline before, says nothing against them.
+        if check.status == Status::Fail || (check.status == Status::Error && check.source.is_none()) {
+            result.metrics.retain(|row| check.device != DeviceId::Host && row.device != check.device);
+        }
+    }
+    result.metrics
 }

@@ -148,6 +148,17 @@ fn a_baseline_that_cannot_serve_is_never_a_pass() {
 }
 
 #[test]
+fn a_gpu_that_failed_or_broke_off_in_the_baseline_is_no_yardstick() {
+    let hot = Standin::gpus(3).set("temperature_c=90");
+    let then =
+        hot.clone().set("gpu0 temperature_c=40").set("gpu1 xid=48").set("gpu2 lost=1 @nvmlDeviceGetPowerUsage#2");
+    let then = then.runplan().scenario("steps: [monitor: {duration: 100ms}]", &[]).exits(1);
+    let baseline = then.runplan.path("out").display().to_string();
+    let now = hot.runplan().scenario(AGAINST_BASELINE, &["--baseline", &baseline]).exits(1);
+    assert_eq!(["gpu1", "gpu2"].map(|gpu| now.check("monitor", gpu, "baseline")["limit"].clone()), ["40", "40"]);
+}
+
+#[test]
 fn a_baseline_can_be_the_folder_that_the_run_writes() {
     let runplan = Standin::gpus(1).runplan();
     record_baseline(&runplan);
