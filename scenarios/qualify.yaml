@@ -8,6 +8,8 @@ vars:
   # and each must have as many NVLinks as the others of its model.
   gpus: null
   nvlinks: null
+  # The width of each host link. Unset, it is what card and slot allow, which a virtual machine may overstate.
+  lanes: null
   # Fractions of the rated peak, below which a card fails. Published bf16 results are 0.62 to 0.87,
   # and lower where power is tight; cards that draw 75 W or less from the slot hold about 0.3.
   tensor_floor: 0.35
@@ -103,10 +105,11 @@ steps:
   - name: links
     bandwidth:
       size: ${{ copy_size }}
+      lanes: ${{ lanes }}
     expect:
-      - check: h2d_gbps >= link_floor * device.peak.pcie_gbps
+      - check: h2d_gbps >= link_floor * device.peak.pcie_gbps * (lanes / device.pcie_lanes if lanes else 1)
         when: device.peak.pcie_gbps is defined
-      - check: d2h_gbps >= link_floor * device.peak.pcie_gbps
+      - check: d2h_gbps >= link_floor * device.peak.pcie_gbps * (lanes / device.pcie_lanes if lanes else 1)
         when: device.peak.pcie_gbps is defined
       # DCGM allows a Gen5 x16 link 31 replays in a whole minute, and slower links fewer.
       - check: pcie_replays <= 31

@@ -9,6 +9,8 @@ vars:
   # and each must have as many NVLinks as the others of its model.
   gpus: null
   nvlinks: null
+  # The width of each host link. Unset, it is what card and slot allow, which a virtual machine may overstate.
+  lanes: null
   # The fraction of its rated speed that a host link must reach. Healthy links reach 0.63 in a virtual
   # machine and up to 0.88 outside one; half the lanes, or one generation less, gives 0.44 at best.
   link_floor: 0.5
@@ -51,11 +53,12 @@ steps:
   - name: links
     bandwidth:
       size: ${{ copy_size }}
+      lanes: ${{ lanes }}
       trials: 3
     expect:
-      - check: h2d_gbps >= link_floor * device.peak.pcie_gbps
+      - check: h2d_gbps >= link_floor * device.peak.pcie_gbps * (lanes / device.pcie_lanes if lanes else 1)
         when: device.peak.pcie_gbps is defined
-      - check: d2h_gbps >= link_floor * device.peak.pcie_gbps
+      - check: d2h_gbps >= link_floor * device.peak.pcie_gbps * (lanes / device.pcie_lanes if lanes else 1)
         when: device.peak.pcie_gbps is defined
 
   # Links drop and rows are marked for remapping under load, so the driver is asked again.

@@ -16,6 +16,8 @@ vars:
   # The rate that a GPU must keep, of its own first one. A warm card at its power limit wanders by a few percent.
   drift_floor: 0.85
   pulses: [200ms, 2s]
+  # The width of each host link. Unset, it is what card and slot allow, which a virtual machine may overstate.
+  lanes: null
   size: null
   burn_memory: 90%
   memory_size: null
@@ -93,6 +95,7 @@ steps:
       - name: links
         bandwidth:
           size: ${{ copy_size }}
+          lanes: ${{ lanes }}
         expect:
           # DCGM allows a Gen5 x16 link 31 replays in a whole minute, and slower links fewer.
           - check: pcie_replays <= 31

@@ -32,9 +32,21 @@ pub fn gpus() -> io::Result<Vec<BusGpu>> {
     Ok(gpus)
 }
 
-/// The NUMA node of the device with NVML's bus id, which has a longer domain than the kernel's and is in capitals.
 pub fn numa_node(bus_id: &str) -> Option<u32> {
+    number(bus_id, "numa_node")
+}
+
+/// The most lanes that the port above a device has, where that can be believed.
+pub fn port_width(bus_id: &str) -> Option<u32> {
+    // A virtual machine's port is made up, and may claim fewer lanes than the real link has: often just one.
+    let least = number(bus_id, "current_link_width")?.max(2);
+    // The device's folder is a link to a place inside its port's.
+    number(bus_id, "../max_link_width").filter(|width| *width >= least)
+}
+
+/// Reads a file of the device with NVML's bus id, which has a longer domain than the kernel's and is in capitals.
+fn number(bus_id: &str, file: &str) -> Option<u32> {
     let (domain, rest) = bus_id.split_once(':')?;
     let address = format!("{:04x}:{}", u32::from_str_radix(domain, 16).ok()?, rest.to_lowercase());
-    fs::read_to_string(Path::new(DEVICES).join(address).join("numa_node")).ok()?.trim().parse().ok()
+    fs::read_to_string(Path::new(DEVICES).join(address).join(file)).ok()?.trim().parse().ok()
 }

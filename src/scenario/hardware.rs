@@ -53,7 +53,7 @@ pub(super) fn devices(machine: Option<&Machine>) -> Value {
 
 /// Each field of `device` with its meaning, for the reference.
 #[cfg(test)]
-pub(super) const FIELDS: [(&str, &str); 13] = [
+pub(super) const FIELDS: [(&str, &str); 14] = [
     ("index", "nvidia-smi's number"),
     ("name", "The model's name"),
     ("uuid", "As nvidia-smi shows it"),
@@ -62,6 +62,7 @@ pub(super) const FIELDS: [(&str, &str); 13] = [
     ("sm_count", "Streaming multiprocessors, or the threads of a CPU"),
     ("memory_mib", "Total memory"),
     ("power_limit_w", "The enforced power limit"),
+    ("pcie_lanes", "The width of the host link that card and slot allow"),
     ("peak.known", "Whether the device's TFLOPS peaks are known"),
     ("peak.tflops", "Dense TFLOPS in this step's dtype"),
     ("peak.bf16", "Dense TFLOPS in bf16, and likewise for the other dtypes"),
@@ -99,6 +100,7 @@ fn describe(device: &Device, step_dtype: Option<Dtype>) -> Value {
         field("sm_count", device.sm_count.map(Value::from)),
         field("memory_mib", device.memory_mib.map(Value::from)),
         field("power_limit_w", device.power_limit_w.map(Value::from)),
+        field("pcie_lanes", device.pcie_max_width.map(Value::from)),
         ("peak", Value::map(peaks.map(|(name, value)| (name.to_owned(), value)).into_iter().chain(by_dtype))),
     ])
 }

@@ -24,11 +24,13 @@ pub struct Params {
     pub size: Bytes,
     /// Timed copies in each direction. The median counts.
     pub trials: u32,
+    /// The lanes that the host link should have. The default is what card and slot allow.
+    pub lanes: Option<u32>,
 }
 
 impl Default for Params {
     fn default() -> Self {
-        Self { size: Bytes::from_mib(256), trials: 7 }
+        Self { size: Bytes::from_mib(256), trials: 7, lanes: None }
     }
 }
 
@@ -52,11 +54,14 @@ impl Params {
     pub(super) fn validate(&self) -> Result<(), Invalid> {
         let whole = Bytes(self.size.0.next_multiple_of(16));
         Invalid::unless(self.size == whole, "size", format!("copies are checked 16 bytes at a time: write `{whole}`"))?;
+        let is_a_width = self.lanes.is_none_or(|lanes| [1, 2, 4, 8, 12, 16, 32].contains(&lanes));
+        Invalid::unless(is_a_width, "lanes", "write the width of a PCIe link, such as `8` or `16`")?;
         Invalid::outside(1..=100_000, "trials", self.trials)
     }
 
     pub(super) fn builtins(&self, device: Option<&Device>) -> Vec<Builtin> {
-        let limits = device.map(|device| [("pcie_gen", device.pcie_max_gen), ("pcie_width", device.pcie_max_width)]);
+        let limits = device
+            .map(|device| [("pcie_gen", device.pcie_max_gen), ("pcie_width", self.lanes.or(device.pcie_max_width))]);
         let link =
             limits.into_iter().flatten().filter_map(|(metric, limit)| Some(format!("{metric}.max >= {}", limit?)));
         [Builtin::no_mismatch()].into_iter().chain(link.map(|check| Builtin::new(check, Severity::Fail))).collect()
@@ -66,6 +71,11 @@ impl Params {
 pub(super) fn run(params: &Params, job: &Job, channel: &dyn Channel) -> Result<(), Fault> {
     if let Some(note) = move_near(&job.device) {
         channel.emit(Output::Note(note));
+    }
+    if params.lanes.is_none() {
+        let text = "If the link is narrower by design, as in some virtual machines, give its width: `lanes: 8` in the \
+                    step, or `--set lanes=8` for quick, qualify and soak";
+        channel.emit(Output::Finding { metric: "pcie_width".into(), text: text.into(), cause: None });
     }
     let link = Link::open(&job.device, params.size.0, channel)?;
     let mut copier = Copier { job, channel, link, ledger: Ledger::new(channel, "words"), patterns: 0 };

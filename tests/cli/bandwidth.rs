@@ -103,6 +103,18 @@ fn a_link_that_rests_at_idle_or_is_narrow_by_design_passes() {
 }
 
 #[test]
+fn the_port_above_a_card_limits_its_width_unless_it_is_made_up() {
+    for (port, link, code) in [(8, 8, 0), (16, 8, 1), (8, 4, 1), (1, 8, 1), (4, 8, 1), (1, 1, 1)] {
+        let runplan = Standin::gpus(1).set(format!("pcie_width={link}")).runplan();
+        let listed = runplan.path(&format!("standin/sys/bus/pci/devices/{}", Standin::bus_id(0)));
+        runplan.write("port/max_link_width", format!("{port}\n"));
+        std::fs::rename(&listed, runplan.path("port/card")).unwrap();
+        std::os::unix::fs::symlink(runplan.path("port/card"), listed).unwrap();
+        runplan.write("port/card/current_link_width", format!("{link}\n")).scenario(SMALL, &[]).exits(code);
+    }
+}
+
+#[test]
 fn a_node_that_is_out_of_reach_is_mentioned_and_no_failure() {
     Standin::gpus(1).set("numa_node=999").runplan().scenario(SMALL, &[]).exits(0).says("NUMA node, 999");
 }

@@ -113,6 +113,19 @@ fn quick_fails_a_gpu_that_is_throttled_throughout() {
 }
 
 #[test]
+fn a_link_is_held_to_the_lanes_that_were_paid_for() {
+    let narrow = machine(1, &["pcie_width=8"]);
+    run(&narrow, "quick", &[QUICK]).exits(1).has(["links", "gpu0", "pcie_width"], "fail", "--set lanes=8");
+    run(&narrow, "quick", &[QUICK, "lanes=8"]).exits(0);
+    run(&narrow, "qualify", &[QUALIFY, "lanes=8"]).exits(0);
+    run(&narrow, "quick", &[QUICK, "lanes=9"]).exits(2);
+    let slow = machine(1, &["pcie_width=8", "link_speed=0.5"]);
+    run(&slow, "quick", &[QUICK, "lanes=8"]).exits(1).has(["links", "gpu0", "h2d_gbps"], "fail", "");
+    let slot = machine(1, &["pcie_width=8", "max_pcie_width=8"]);
+    run(&slot, "quick", &[QUICK, "lanes=16"]).exits(1).has(["links", "gpu0", "pcie_width"], "fail", "");
+}
+
+#[test]
 fn qualify_passes_healthy_machines_of_every_sort() {
     for settings in [T4, GEFORCE, UNKNOWN] {
         run(&machine(1, settings), "qualify", &[QUALIFY]).exits(0);

@@ -46,6 +46,9 @@ impl Gpu {
             _ => capability.as_ref().err().map(|refusal| refusal.fault()),
         };
         let power_limit_w = facts.take(self.power_limit_w())?;
+        let pci_bus_id = optional(ask("nvmlDeviceGetPciInfo_v3", nvml.pci_info()))?.map(|info| info.bus_id);
+        // On some boards the driver's maximum is the card's own, whatever the slot is wired for.
+        let port_width = pci_bus_id.as_deref().and_then(pci::port_width).unwrap_or(u32::MAX);
         let mut positive =
             |call, result| Ok::<_, Fault>(facts.take(ask(call, result))?.filter(|n| (1..1 << 20).contains(n)));
         let card = Card {
@@ -58,9 +61,9 @@ impl Gpu {
             max_memory_mhz: positive("nvmlDeviceGetMaxClockInfo", nvml.max_clock_info(Clock::Memory))?,
             memory_bus_bits: positive("nvmlDeviceGetMemoryBusWidth", nvml.memory_bus_width())?,
             pcie_gen: positive("nvmlDeviceGetMaxPcieLinkGeneration", nvml.max_pcie_link_gen())?,
-            pcie_width: positive("nvmlDeviceGetMaxPcieLinkWidth", nvml.max_pcie_link_width())?,
+            pcie_width: positive("nvmlDeviceGetMaxPcieLinkWidth", nvml.max_pcie_link_width())?
+                .map(|width| width.min(port_width)),
         };
-        let pci_bus_id = optional(ask("nvmlDeviceGetPciInfo_v3", nvml.pci_info()))?.map(|info| info.bus_id);
         Ok(Device {
             id,
             uuid,
