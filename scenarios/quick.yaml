@@ -55,6 +55,8 @@ steps:
       size: ${{ copy_size }}
       lanes: ${{ lanes }}
       trials: 3
+      # Each GPU sends once and receives once. Every pair takes far longer: `qualify` does that.
+      neighbours: 1
     expect:
       - check: h2d_gbps >= link_floor * device.peak.pcie_gbps * (lanes / device.pcie_lanes if lanes else 1)
         when: device.peak.pcie_gbps is defined

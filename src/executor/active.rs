@@ -9,6 +9,7 @@ use super::ledger::Ledger;
 use super::outbox::Child;
 use crate::model::{Cause, DeviceId, Fault, Length, Status, StepResult, Verdict};
 use crate::scenario::Step;
+use crate::steps::Kind;
 use crate::telemetry::Watched;
 use crate::verdict::Outcome;
 
@@ -101,6 +102,7 @@ impl Active {
         watched: &dyn Fn(&Step, DeviceId) -> Option<Option<Watched>>,
         stage: &mut Stage,
     ) -> Option<StepResult> {
+        let in_turn = self.takes_turns(stage);
         for lane in &mut self.lanes {
             if matches!(lane.state, State::Queued)
                 && let Some(watched) = watched(&self.ledger.step, lane.device)
@@ -112,13 +114,20 @@ impl Active {
                 State::Commanding(command) => command.in_background(),
                 state => matches!(state, State::Over),
             };
-            if self.ledger.step.in_turn && !steps_aside {
+            if in_turn && !steps_aside {
                 break;
             }
         }
         self.open_barrier(stage);
         let done = !self.judged && self.lanes.iter().all(Lane::has_ended) && self.ledger.all_closed();
         done.then(|| self.judge(stage))
+    }
+
+    /// Workers that open each other's GPUs must, where a GPU takes only one process at a time.
+    fn takes_turns(&self, stage: &Stage) -> bool {
+        let is_exclusive =
+            |lane: &Lane| stage.machine.device(lane.device).is_some_and(|gpu| gpu.exclusive == Some(true));
+        self.ledger.step.in_turn || (self.ledger.step.kind == Kind::Bandwidth && self.lanes.iter().any(is_exclusive))
     }
 
     fn open_barrier(&mut self, stage: &mut Stage) {

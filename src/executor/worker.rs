@@ -6,7 +6,7 @@ use super::Death;
 use super::floor::Stage;
 use super::ledger::Ledger;
 use super::outbox::{Action, Child, Outbox};
-use crate::model::{DeviceId, Fault};
+use crate::model::{Detail, DeviceId, Fault};
 use crate::steps::{Job, Output, Work};
 use crate::verdict::Outcome;
 use crate::worker::{Down, Task, Up};
@@ -94,7 +94,12 @@ impl Worker {
             Output::Finding { metric, text, cause } => ledger.on(device).finding(&metric, text, cause),
             Output::Fingerprint { key, digest } => ledger.agreement.add(device, key, digest),
             Output::Touching(other) => ledger.on(device).touching = Some(other),
-            Output::Detail(detail) => ledger.detail(device, detail, stage),
+            Output::Detail(detail) => {
+                if let Detail::PeerCopy { to, mismatches: 1.., .. } = detail {
+                    ledger.on(device).wrong_copies_to.push(to);
+                }
+                ledger.detail(device, detail, stage);
+            }
             Output::Note(text) => ledger.note(format!("{device}: {text}"), stage),
             Output::Planted(planted) => ledger.on(device).planted.push(planted),
         }

@@ -124,6 +124,8 @@ pub struct Device {
     pub power_limit_w: Option<f64>,
     pub peak: Peaks,
     pub geforce: bool,
+    /// Its compute mode lets only one process at a time use it.
+    pub exclusive: Option<bool>,
     pub pci_bus_id: Option<String>,
     pub pcie_max_gen: Option<u32>,
     pub pcie_max_width: Option<u32>,

@@ -26,11 +26,13 @@ pub struct Params {
     pub trials: u32,
     /// The lanes that the host link should have. The default is what card and slot allow.
     pub lanes: Option<u32>,
+    /// How many of the GPUs that follow it each one copies to, in a ring. The default is all the others.
+    pub neighbours: Option<u32>,
 }
 
 impl Default for Params {
     fn default() -> Self {
-        Self { size: Bytes::from_mib(256), trials: 7, lanes: None }
+        Self { size: Bytes::from_mib(256), trials: 7, lanes: None, neighbours: None }
     }
 }
 
@@ -56,7 +58,14 @@ impl Params {
         Invalid::unless(self.size == whole, "size", format!("copies are checked 16 bytes at a time: write `{whole}`"))?;
         let is_a_width = self.lanes.is_none_or(|lanes| [1, 2, 4, 8, 12, 16, 32].contains(&lanes));
         Invalid::unless(is_a_width, "lanes", "write the width of a PCIe link, such as `8` or `16`")?;
+        Invalid::unless(self.neighbours != Some(0), "neighbours", "write 1 or more")?;
         Invalid::outside(1..=100_000, "trials", self.trials)
+    }
+
+    /// The GPUs that this job copies to, in order. Every job of a step has as many.
+    pub(super) fn targets<'a>(&self, job: &'a Job) -> impl Iterator<Item = &'a Device> + use<'a> {
+        let others = job.devices.iter().cycle().skip(job.turn() + 1).take(job.devices.len().saturating_sub(1));
+        others.take(self.neighbours.map_or(usize::MAX, |count| count as usize))
     }
 
     pub(super) fn builtins(&self, device: Option<&Device>) -> Vec<Builtin> {
@@ -85,7 +94,7 @@ pub(super) fn run(params: &Params, job: &Job, channel: &dyn Channel) -> Result<(
 
     channel.emit(Output::Measuring { length: None });
     // GPUs behind one PCIe switch share its link to the host, so each times its copies while the others wait.
-    let turn = job.devices.iter().position(|device| device.id == job.device.id).unwrap_or(0);
+    let turn = job.turn();
     (0..turn).for_each(|_| _ = channel.barrier());
     let mut trials = Vec::new();
     while trials.len() < params.trials as usize && !channel.stopping() {
@@ -105,7 +114,7 @@ pub(super) fn run(params: &Params, job: &Job, channel: &dyn Channel) -> Result<(
         copier.link.limit(params.size.0);
     }
     copier.ledger.send();
-    copier.copy_to_every_peer(turn, params.trials)
+    copier.copy_to_peers(params)
 }
 
 struct Copier<'a> {
@@ -186,11 +195,11 @@ impl Copier<'_> {
 
     /// Every worker opens its next peer at once, and then they copy one at a time. Each of them passes the same
     /// barriers, whatever becomes of its own copies.
-    fn copy_to_every_peer(&mut self, own: usize, trials: u32) -> Result<(), Fault> {
+    fn copy_to_peers(&mut self, params: &Params) -> Result<(), Fault> {
+        let (own, trials) = (self.job.turn(), params.trials);
         let (channel, devices, from) = (self.channel, &self.job.devices, self.job.device.id);
         let (mut slowest, mut failure) = (None::<(f64, String)>, None);
-        for distance in (1..devices.len()).take_while(|_| !channel.stopping()) {
-            let device = &devices[(own + distance) % devices.len()];
+        for device in params.targets(self.job).take_while(|_| !channel.stopping()) {
             let (to, route) = (device.id, format!("from {from} to {}", device.id));
             channel.barrier();
             channel.emit(Output::Touching(to));

@@ -23,9 +23,14 @@ impl Job {
     /// The worker's `CUDA_VISIBLE_DEVICES`: its own GPU, then any that it copies to. CUDA starts every GPU that it
     /// can see, so with more of them one that is sick would hang or crash the workers of the rest.
     pub fn visible_gpus(&self) -> String {
-        let copies = matches!(self.work, Work::Bandwidth(_));
-        let peers = self.devices.iter().filter(|peer| copies && peer.id != self.device.id && peer.fault.is_none());
+        let copies = if let Work::Bandwidth(params) = &self.work { Some(params.targets(self)) } else { None };
+        let peers = copies.into_iter().flatten().filter(|peer| peer.fault.is_none());
         Vec::from_iter([&self.device].into_iter().chain(peers).map(|device| device.uuid.as_str())).join(",")
+    }
+
+    /// This device's place among `devices`.
+    pub fn turn(&self) -> usize {
+        self.devices.iter().position(|device| device.id == self.device.id).unwrap_or(0)
     }
 
     /// Does the work. A worker exits straight afterwards, and that is what frees the device: a step

@@ -41,6 +41,8 @@ pub struct Evidence {
     pub sampler_fault: Option<Fault>,
     /// The other device that the work depended on last. Its own results were whole by then.
     pub touching: Option<DeviceId>,
+    /// The devices to which its copies had wrong words.
+    pub wrong_copies_to: Vec<DeviceId>,
     /// How many results were checked, and what they are called.
     pub verified: Option<(u64, String)>,
     pub totals: Option<Totals>,
@@ -59,6 +61,7 @@ impl Evidence {
             outcome: None,
             sampler_fault: None,
             touching: None,
+            wrong_copies_to: Vec::new(),
             verified: None,
             totals: None,
             xids: Vec::new(),

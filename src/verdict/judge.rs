@@ -48,6 +48,7 @@ impl Judge<'_> {
             let replaced = Vec::from_iter(bearing.flat_map(|(_, written)| written.replaces.iter().cloned()));
             result.checks.extend(self.responding(device, evidence));
             result.checks.extend(self.completion(kind, device, evidence));
+            result.checks.extend(self.received(device));
             result.checks.extend(evidence.settled.iter().cloned());
             result.checks.extend(self.built_in(kind, work.get(&device), device, &replaced, planting));
             result.checks.extend(written[&device].verdicts.iter().cloned());
@@ -183,6 +184,15 @@ impl Judge<'_> {
             None => (device.is_gpu() && evidence.unfinished().is_none())
                 .then(|| Verdict::new(device, RESPONDING, Status::Pass, "")),
         }
+    }
+
+    /// A wrong word in a copy fails the GPU that received it too, unless the sender spoils its copies to others as well.
+    fn received(&self, device: DeviceId) -> Option<Verdict> {
+        let senders = self.evidence.iter().filter(|(_, sender)| sender.wrong_copies_to == [device]);
+        let senders = Vec::from_iter(senders.map(|(id, _)| id.to_string()));
+        let message = format!("copies from {} to {device} had wrong words", senders.join(", "));
+        let verdict = Verdict::new(device, "copies from other GPUs arrive intact", Status::Fail, message);
+        (!senders.is_empty()).then(|| verdict.blame(Cause::Interconnect))
     }
 
     /// The built-in check that the work was done, which nothing replaces.

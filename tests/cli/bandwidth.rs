@@ -53,7 +53,25 @@ fn one_bad_pair_is_named_at_both_ends_and_the_others_are_measured() {
     assert_eq!(those(&pairs, |copy| copy["gbps"].is_number()).len(), 12);
     assert_eq!(those(&pairs, |copy| copy["mismatches"] != 0), ["gpu0 gpu2"]);
     let run = run.has(["bandwidth", "gpu0", "mismatches"], "fail", "from gpu0 to gpu2").says("link between GPUs");
-    run.has(["bandwidth", "gpu1", "mismatches"], "pass", "");
+    let run = run.has(["bandwidth", "gpu2", "arrive intact"], "fail", "from gpu0 to gpu2");
+    let failed = run.csv("checks.csv").into_iter().filter(|row| row["status"] != "pass");
+    assert_eq!(Vec::from_iter(failed.map(|row| row["device"].clone())), ["gpu0", "gpu2"]);
+}
+
+#[test]
+fn gpus_in_exclusive_mode_have_every_pair_measured() {
+    for setting in ["compute_mode=3", "gpu1 compute_mode=3"] {
+        let run = Standin::gpus(3).set(setting).runplan().scenario(SMALL, &[]).exits(0);
+        assert_eq!(those(&pairs(&run), |copy| copy["gbps"].is_number()).len(), 6);
+    }
+}
+
+#[test]
+fn with_one_neighbour_the_gpus_copy_in_a_ring_and_open_no_other() {
+    let yaml = SMALL.replace("trials: 3", "trials: 3, neighbours: 1");
+    let run = Standin::gpus(4).set("trace=1").runplan().scenario(&yaml, &[]).exits(0);
+    assert_eq!(those(&pairs(&run), |_| true), ["gpu0 gpu1", "gpu1 gpu2", "gpu2 gpu3", "gpu3 gpu0"]);
+    assert_eq!(run.runplan.calls().iter().filter(|call| call.name == "cuDevicePrimaryCtxRetain").count(), 8);
 }
 
 #[test]

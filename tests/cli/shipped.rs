@@ -65,7 +65,7 @@ const BOARD: &[&str] = &["nvlinks=18", "nvlinks_up=18", "nvlink_errors=12"];
 
 #[test]
 fn quick_passes_healthy_machines_of_every_sort() {
-    for settings in [T4, GEFORCE, RENTED] {
+    for settings in [T4, GEFORCE, RENTED, &["compute_mode=3"]] {
         run(&machine(2, settings), "quick", &[QUICK]).exits(0);
     }
     run(&machine(1, &[T4, &["speed=0.3", "link_speed=0.75"]].concat()), "quick", &[QUICK]).exits(0);

@@ -1,6 +1,6 @@
 //! What a GPU says that it is.
 
-use nvml_wrapper::enum_wrappers::device::{Brand, Clock};
+use nvml_wrapper::enum_wrappers::device::{Brand, Clock, ComputeMode};
 use nvml_wrapper_sys::bindings::{NVML_DEVICE_MIG_ENABLE, NVML_DEVICE_NAME_V2_BUFFER_SIZE};
 
 use super::{Answer, Gpu, Refusal, ask, call, optional};
@@ -74,6 +74,8 @@ impl Gpu {
             power_limit_w,
             peak: card.peaks(),
             geforce: card.geforce,
+            exclusive: optional(ask("nvmlDeviceGetComputeMode", nvml.compute_mode()))?
+                .map(|mode| mode == ComputeMode::ExclusiveProcess),
             pcie_max_gen: card.pcie_gen,
             pcie_max_width: card.pcie_width,
             numa_node: pci_bus_id.as_deref().and_then(pci::numa_node),
