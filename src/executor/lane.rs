@@ -54,7 +54,7 @@ impl Lane {
                 Ok(State::Commanding(Box::new(Command::start(self.device, params, ledger, stage))))
             }
             (Work::Monitor(_), _) => {
-                ledger.open(self.device, watched, false, stage);
+                ledger.open(self.device, watched, step.warmup.is_zero(), stage);
                 ledger.on(self.device).sampler_fault.clone().map_or(Ok(State::Watching { measuring: false }), Err)
             }
             (work, _) => Worker::start(self.device, work, ledger, stage).map(State::Working),
@@ -154,7 +154,9 @@ impl Lane {
                 let length = step.work[&self.device].length().and_then(|length| length.finite());
                 if !*measuring && stage.out.reached(self.started + step.warmup) {
                     *measuring = true;
-                    ledger.measure(self.device, stage);
+                    if !step.warmup.is_zero() {
+                        ledger.measure(self.device, stage);
+                    }
                     ledger.announce(self.device, length, stage);
                 }
                 stage.out.reached(length.map(|length| self.started + step.warmup + length)).then_some(Outcome::Finished)

@@ -184,7 +184,7 @@ impl Sampler<'_> {
         for (id, window) in self.windows.iter_mut().filter(|(id, _)| ids.contains(id)) {
             let process_memory = match &mut window.watch {
                 Some(watch) => self.source.process_memory(watch, &self.listed),
-                None => Reading::Absent("this step watches no process".into()),
+                None => Reading::Absent("this step watches no running process".into()),
             };
             let readings = gauges.clone().into_series(process_memory);
             (self.report)(Report::Sample { window: *id, measured: window.energy_before.is_some(), readings });

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use super::{Baseline, Evidence, Expectation, History, Outcome, gpu, planted};
 use crate::expr::{Check, Condition, Origin, Reference, Scope, Unresolved};
-use crate::model::{Better, Cause, DeviceId, Machine, Severity, Status, StepResult, Verdict, median};
-use crate::steps::{Builtin, Kind, Work};
+use crate::model::{Better, Cause, DeviceId, Machine, Severity, Statistic, Status, StepResult, Verdict, median};
+use crate::steps::{Builtin, Kind, Work, monitor};
 
 /// The built-in check that a lost, hung or crashing GPU fails.
 pub const RESPONDING: &str = "responding";
@@ -49,6 +49,7 @@ impl Judge<'_> {
             result.checks.extend(self.responding(device, evidence));
             result.checks.extend(self.completion(kind, device, evidence));
             result.checks.extend(self.received(device));
+            result.checks.extend(self.process_seen(work.get(&device), device));
             result.checks.extend(evidence.settled.iter().cloned());
             result.checks.extend(self.built_in(kind, work.get(&device), device, &replaced, planting));
             result.checks.extend(written[&device].verdicts.iter().cloned());
@@ -193,6 +194,18 @@ impl Judge<'_> {
         let message = format!("copies from {} to {device} had wrong words", senders.join(", "));
         let verdict = Verdict::new(device, "copies from other GPUs arrive intact", Status::Fail, message);
         (!senders.is_empty()).then(|| verdict.blame(Cause::Interconnect))
+    }
+
+    /// It only warns, because a driver that lists the host's PIDs hides a process that is there.
+    fn process_seen(&self, work: Option<&Work>, device: DeviceId) -> Option<Verdict> {
+        let Some(Work::Monitor(monitor::Params { process: Some(process), .. })) = work else { return None };
+        let memory =
+            Reference { origin: Origin::Own, metric: "process_memory_mib".into(), statistic: Some(Statistic::Count) };
+        let seen_anywhere = self.evidence.values().any(|evidence| evidence.figures.resolve(&memory).is_ok());
+        let Err(Unresolved::Missing(why)) = self.own(device, &memory) else { return None };
+        let verdict =
+            Verdict::new(device, "the process was seen", Status::Warn, format!("`{process}` was never seen: {why}"));
+        (!seen_anywhere).then(|| verdict.blame(Cause::Application))
     }
 
     /// The built-in check that the work was done, which nothing replaces.

@@ -152,6 +152,14 @@ fn host_pids_give_no_process_memory_and_say_why() {
     run.has(["look", "gpu0", "process_memory_mib"], "error", "PID namespace");
 }
 
+#[test]
+fn a_monitor_says_that_its_process_never_came_and_samples_once_at_each_end() {
+    let yaml = "steps: [{monitor: {duration: 100ms, process: no-such-words}, interval: 1h}]";
+    let run = Standin::gpus(1).runplan().scenario(yaml, &[]).exits(0);
+    assert_eq!(run.csv("telemetry.csv").len(), 2);
+    run.has(["monitor", "gpu0", "process was seen"], "warn", "no-such-words");
+}
+
 const TOO_SLOW: &str = "
 steps:
   - {name: burn, matmul: {size: 64, duration: 100ms}, expect: [tflops.mean > 1000000], repeat: 2}
