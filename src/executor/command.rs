@@ -127,12 +127,7 @@ impl Command {
             Report::Released { duration_s } => {
                 self.account(duration_s, ledger);
                 ledger.on(self.lane).settled.push(self.verdict("alive when the run ends", true, String::new()));
-                let detail = Detail::Detached {
-                    pid: self.pid.unwrap_or_default(),
-                    pid_file: self.params.detach.clone().unwrap_or_default().display().to_string(),
-                    log: self.log.clone(),
-                };
-                ledger.detail(self.lane, detail, stage);
+                self.leave_running(ledger, stage);
                 return Some(Outcome::Finished);
             }
         }
@@ -207,9 +202,24 @@ impl Command {
             .blame(Cause::Application)
     }
 
-    pub fn exited(&self, death: &Death, out: &mut Outbox) -> Outcome {
-        out.push(Action::KillOrphans);
-        Outcome::Broken(Fault::untestable(death.fault("the command's keeper", "running it").message))
+    /// Records how to find a detached command.
+    fn leave_running(&self, ledger: &Ledger, stage: &mut Stage) {
+        let detail = Detail::Detached {
+            pid: self.pid.unwrap_or_default(),
+            pid_file: self.params.detach.clone().unwrap_or_default().display().to_string(),
+            log: self.log.clone(),
+        };
+        ledger.detail(self.lane, detail, stage);
+    }
+
+    pub fn exited(&self, death: &Death, ledger: &Ledger, stage: &mut Stage) -> Outcome {
+        stage.out.push(Action::KillOrphans);
+        let mut message = death.fault("the command's keeper", "running it").message;
+        if let Some(pid) = self.pid.filter(|_| self.params.detach.is_some()) {
+            self.leave_running(ledger, stage);
+            message = format!("{message}. The command is detached, and was left running as PID {pid}");
+        }
+        Outcome::Broken(Fault::untestable(message))
     }
 
     pub fn poll(&mut self, ledger: &mut Ledger, stage: &mut Stage) -> Option<Outcome> {

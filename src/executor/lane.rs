@@ -94,7 +94,7 @@ impl Lane {
     pub fn exited(&mut self, death: &Death, ledger: &mut Ledger, stage: &mut Stage) {
         match &self.state {
             State::Working(worker) => self.end(worker.exited(death), ledger, stage),
-            State::Commanding(command) => self.end(command.exited(death, &mut stage.out), ledger, stage),
+            State::Commanding(command) => self.end(command.exited(death, ledger, stage), ledger, stage),
             _ => {}
         }
         self.state = State::Over;

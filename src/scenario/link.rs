@@ -207,8 +207,8 @@ impl<'a> Linker<'a> {
                 // The time that a background step was given is part of that step.
                 Action::Sleep(_) => self.entries[index].is_kept |= !running.is_empty(),
                 Action::End { step: None, .. } => {}
-                Action::End { step: Some(name), place, .. } => {
-                    for target in self.background(name, index, place)? {
+                Action::End { step: Some(name), place, stops } => {
+                    for target in self.background(name, *stops, index, place)? {
                         running.remove(&target);
                         let target = &mut self.entries[target];
                         target.is_ended = true;
@@ -311,7 +311,7 @@ impl<'a> Linker<'a> {
     }
 
     /// The background steps that a `wait` or `stop` means: those started since the last one like it.
-    fn background(&mut self, name: &str, index: usize, place: &Place) -> Result<Vec<usize>, Mistake> {
+    fn background(&mut self, name: &str, stops: bool, index: usize, place: &Place) -> Result<Vec<usize>, Mistake> {
         let from = &self.entries[index];
         let Some(members) = self.named(name, from) else {
             return if self.is_uncertain(name) { Ok(Vec::new()) } else { Err(place.mistake(self.no_such_step(name))) };
@@ -330,7 +330,8 @@ impl<'a> Linker<'a> {
             |entry: &Entry| entry.draft.work().and_then(|work| work.command()).is_some_and(|own| own.detach.is_some());
         let candidates =
             members[batch.clone()].iter().copied().filter(|&member| self.entries[member].may_be_background());
-        let (detached, targets): (Vec<_>, Vec<_>) = candidates.partition(|&member| is_detached(&self.entries[member]));
+        let (detached, targets): (Vec<_>, Vec<_>) =
+            candidates.partition(|&member| !stops && is_detached(&self.entries[member]));
         let is_shut = from.draft.is_shut;
         self.targets += batch.len();
         self.batches.insert(key, batch);
@@ -341,8 +342,9 @@ impl<'a> Linker<'a> {
         } else if detached.is_empty() {
             Err(place.mistake(format!("`{name}` is not in the background: only a command with `background: true` is")))
         } else {
-            Err(place
-                .mistake(format!("`{name}` is detached, so it outlives the run: give it `background: true` instead")))
+            Err(place.mistake(format!(
+                "`{name}` is detached, so it must not end by itself: to wait for it, give it `background: true` instead"
+            )))
         }
     }
 

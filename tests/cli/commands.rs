@@ -450,6 +450,13 @@ pub mod detached {
     }
 
     #[test]
+    fn it_can_be_stopped_but_not_waited_for() {
+        let run = host().scenario(&(job_yaml(SERVER, KEYS, "") + "  - stop: job"), &[]).exits(0).leaves_no_process();
+        assert!(!run.runplan.path("job.pid").exists());
+        host().scenario(&(job_yaml(SERVER, KEYS, "") + "  - wait: job"), &[]).exits(2).says("background: true");
+    }
+
+    #[test]
     fn one_that_is_never_ready_is_stopped() {
         let run = job(&host(), SERVER, "detach: job.pid, ready: never", "timeout: 300ms").exits(1).leaves_no_process();
         assert!(!run.runplan.path("job.pid").exists());

@@ -168,7 +168,7 @@ mod children {
             started.wait_for("out/journal.jsonl", "logs/job.log");
             signal_child(&runplan, "keeper", signal);
             if signal == Signal::KILL {
-                started.wait_for("out/journal.jsonl", "SIGKILL");
+                started.wait_for("out/journal.jsonl", "was left running as PID");
             }
             started.signal(Signal::KILL);
             detached::finish_server(started.wait());
