@@ -8,6 +8,9 @@ use crate::steps::{Channel, Output};
 
 /// A library's first product may have to compile its kernel, for a GPU that is newer than it.
 const FIRST_CALL: Duration = Duration::from_secs(300);
+/// Otherwise it only loads the kernel, if from a slow file system. Every supported cuBLASLt has those of this GPU.
+const FIRST_CALL_IF_KNOWN: Duration = Duration::from_secs(60);
+const NEWEST_KNOWN: (u32, u32) = (9, 0);
 
 /// How many sound algorithms are timed against each other, where products are short enough for that.
 const CONTENDERS: usize = 3;
@@ -56,6 +59,7 @@ struct Tuner<'a> {
     channel: &'a dyn Channel,
     /// Longer than a product takes on any healthy device.
     slowest_product: Duration,
+    first_call: Duration,
     /// The algorithm of the latest trial, whose reference the engine holds.
     selected: usize,
 }
@@ -76,7 +80,9 @@ pub fn tune(verifier: &mut Verifier, device: &Device, channel: &dyn Channel) -> 
 
     let touched = problem.replica_bytes() + problem.lanes[0].result_bytes;
     let slowest_product = Duration::from_secs_f64(problem.shape.flop() / slowest_rate) + moving(touched);
-    let mut tuner = Tuner { verifier, channel, slowest_product, selected: 0 };
+    let is_known = device.compute_capability.is_none_or(|capability| capability <= NEWEST_KNOWN);
+    let first_call = if is_known { FIRST_CALL_IF_KNOWN } else { FIRST_CALL };
+    let mut tuner = Tuner { verifier, channel, slowest_product, first_call, selected: 0 };
     for lane in 0..problem.lanes.len() {
         let Trial { algorithm, reference, rotated } = tuner.choose(lane)?;
         tuned.algorithms.push(tuner.verifier.engine.algorithms(lane).swap_remove(algorithm));
@@ -133,10 +139,10 @@ impl Tuner<'_> {
 
     fn trial(&mut self, lane: usize, algorithm: usize) -> Result<Trial, Fault> {
         self.selected = algorithm;
-        let Self { verifier, channel, slowest_product, .. } = self;
+        let Self { verifier, channel, slowest_product, first_call, .. } = self;
         verifier.engine.select(lane, algorithm);
         verifier.rewind();
-        channel.progress(FIRST_CALL + *slowest_product, "starting the first product");
+        channel.progress(*first_call + *slowest_product, "starting the first product");
         verifier.submit(|verifier| verifier.keep(lane))?;
         channel.progress(Duration::from_secs(10) + *slowest_product, "computing the first product");
         let reference = verifier.collect()?;
