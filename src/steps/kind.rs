@@ -55,13 +55,13 @@ impl Invalid {
 }
 
 macro_rules! kinds {
-    ($($variant:ident: $module:ident),*) => {
+    ($($variant:ident: $module:ident, $params:ty);*) => {
         /// A kind with its parameters.
         #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, EnumDiscriminants)]
         #[serde(rename_all = "lowercase")]
         #[strum_discriminants(name(Kind), derive(Hash, Display, EnumString, VariantArray), strum(serialize_all = "lowercase"))]
         pub enum Work {
-            $($variant($module::Params)),*
+            $($variant($params)),*
         }
 
         impl Work {
@@ -94,7 +94,7 @@ macro_rules! kinds {
 
             pub fn read_params<'de, D: Deserializer<'de>>(self, from: D) -> Result<Work, D::Error> {
                 match self {
-                    $(Self::$variant => $module::Params::deserialize(from).map(Work::$variant)),*
+                    $(Self::$variant => <$params>::deserialize(from).map(Work::$variant)),*
                 }
             }
 
@@ -108,8 +108,14 @@ macro_rules! kinds {
 }
 
 kinds! {
-    Matmul: matmul, Pipeline: pipeline, Monitor: monitor, Command: command,
-    Cores: cores, Memory: memory, Bandwidth: bandwidth, Health: health
+    Matmul: matmul, matmul::Params;
+    Pipeline: pipeline, pipeline::Params;
+    Monitor: monitor, monitor::Params;
+    Command: command, Box<command::Params>;
+    Cores: cores, cores::Params;
+    Memory: memory, memory::Params;
+    Bandwidth: bandwidth, bandwidth::Params;
+    Health: health, health::Params
 }
 
 impl Kind {
