@@ -14,7 +14,7 @@ use crate::process::Launch;
 use crate::scenario::{Gate, Step};
 use crate::steps::{Kind, Work};
 use crate::telemetry::{Report, Request, Watched, WindowId};
-use crate::verdict::{Baseline, Evidence, History, Judge, Outcome, WholeRun};
+use crate::verdict::{Baseline, Coverage, Evidence, History, Judge, Outcome, WholeRun};
 
 /// What any step may use.
 #[derive(Default)]
@@ -121,7 +121,7 @@ pub struct Floor {
     /// The weightiest status of any check, and whether a step's check has passed.
     pub worst: Option<Status>,
     pub any_pass: bool,
-    pub ran: HashSet<Kind>,
+    pub coverage: Coverage,
     serial: WindowId,
 }
 
@@ -137,7 +137,7 @@ impl Floor {
             return None;
         }
         self.serial += 1;
-        self.ran.insert(step.kind);
+        step.work.values().for_each(|work| self.coverage.add(work, devices.len()));
         self.stage.out.record(Event::StepStarted { step: step.name.clone() });
         self.active.insert(self.serial, Active::new(step, self.serial, devices, checks));
         Some(self.serial)

@@ -15,7 +15,7 @@ mod whole_run;
 
 pub use agreement::Agreement;
 pub use baseline::Baseline;
-pub use coverage::untested;
+pub use coverage::Coverage;
 pub use evidence::{Evidence, Outcome};
 pub use expectation::{Expectation, Guard};
 pub use history::History;

@@ -41,6 +41,7 @@ fn all_56_pairs_of_eight_gpus_are_measured() {
         Standin::gpus(8).set("gpu5 peer_access=0").runplan().scenario(&SMALL.replace("1MiB", "64KiB"), &[]).exits(0);
     let pairs = pairs(&run);
     assert_eq!(those(&pairs, |copy| copy["gbps"].is_number() && copy["mismatches"] == 0).len(), 56);
+    assert!(!run.read("result.json").contains("links between GPUs"));
     let indirect = those(&pairs, |copy| copy["direct"] == false);
     assert!(indirect.len() == 14 && indirect.iter().all(|pair| pair.contains("gpu5")), "{indirect:?}");
     assert_eq!(run.metric("bandwidth", "gpu0", "peer_gbps"), pairs["gpu0 gpu5"]["gbps"].as_f64());
@@ -70,6 +71,7 @@ fn gpus_in_exclusive_mode_have_every_pair_measured() {
 fn with_one_neighbour_the_gpus_copy_in_a_ring_and_open_no_other() {
     let yaml = SMALL.replace("trials: 3", "trials: 3, neighbours: 1");
     let run = Standin::gpus(4).set("trace=1").runplan().scenario(&yaml, &[]).exits(0);
+    assert!(run.read("result.json").contains("some of the links between GPUs"));
     assert_eq!(those(&pairs(&run), |_| true), ["gpu0 gpu1", "gpu1 gpu2", "gpu2 gpu3", "gpu3 gpu0"]);
     assert_eq!(run.runplan.calls().iter().filter(|call| call.name == "cuDevicePrimaryCtxRetain").count(), 8);
 }

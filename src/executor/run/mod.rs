@@ -16,7 +16,7 @@ use super::preflight::Discovery;
 use super::requires::Probes;
 use crate::model::{Backend, Cause, DeviceId, Ending, Event, Exit, Machine, Planting, SourceLine, Status, Verdict};
 use crate::scenario::Scenario;
-use crate::verdict::{Baseline, Outcome, untested};
+use crate::verdict::{Baseline, Outcome};
 use crate::worker::Up;
 
 #[derive(Clone, Debug, Default)]
@@ -227,7 +227,7 @@ impl Run {
             Some(Status::Error) => Exit::Error,
             _ => Exit::Pass,
         });
-        let untested = untested(&self.floor.stage.machine, &self.floor.ran);
+        let untested = self.floor.coverage.untested(&self.floor.stage.machine);
         self.floor.stage.out.record(Event::End(Ending { exit, untested }));
         self.phase = Phase::Ended(exit);
     }
