@@ -72,18 +72,19 @@ impl Slowdown {
     /// `pct` and `hw_thermal_pct` are shares of `seconds`.
     pub fn verdict(self, device: &Device, pct: Result<f64, Unresolved>, seconds: f64, hw_thermal_pct: f64) -> Verdict {
         let limit = (100.0 * SLOWDOWN_S / seconds).clamp(SLOWDOWN_PCT, 100.0);
-        let shown = limit.min(MOSTLY_PCT);
+        let warning = limit.min(MOSTLY_PCT);
         let (what, cause) = match self {
             Self::Thermal => ("heat slowed the GPU", Cause::Cooling),
-            Self::Hardware if hw_thermal_pct > shown => ("the hardware cut its clocks", Cause::Cooling),
+            Self::Hardware if hw_thermal_pct > warning => ("the hardware cut its clocks", Cause::Cooling),
             Self::Hardware => ("the hardware cut its clocks", Cause::PowerSupply),
         };
         // A GeForce card holds its temperature target in software, by design.
         let by_design = matches!(self, Self::Thermal) && device.geforce && hw_thermal_pct <= limit;
-        check(device.id, [self.name(), self.metric()], pct, limit, |pct| {
+        let shown = if pct.as_ref().is_ok_and(|&pct| warning < pct && pct <= limit) { warning } else { limit };
+        check(device.id, [self.name(), self.metric()], pct, shown, |pct| {
             let status = if pct > limit && !by_design { Status::Fail } else { Status::Warn };
             let message = format!("{what} for {:.1} of {seconds:.1} s ({}%)", pct * seconds / 100.0, Num(pct));
-            (pct > shown).then_some((status, message, cause))
+            (pct > warning).then_some((status, message, cause))
         })
     }
 }
