@@ -28,7 +28,8 @@ impl Agreement {
     }
 
     fn settle(&mut self, oldest: usize) {
-        for (key, digests) in self.pending.drain(..oldest).filter(|(_, digests)| digests.len() > 1) {
+        for (key, mut digests) in self.pending.drain(..oldest).filter(|(_, digests)| digests.len() > 1) {
+            digests.sort_unstable();
             for &(device, digest) in &digests {
                 let (compared, disagreement) = self.tally.entry(device).or_default();
                 *compared += 1;
