@@ -15,7 +15,7 @@ pub const METRICS: &str = "metrics.csv";
 pub const TELEMETRY: &str = "telemetry.csv";
 pub const RESULT: &str = "result.json";
 pub const PAGE: &str = "report.html";
-const REPORTS: [&str; 6] = [JUNIT, CHECKS, METRICS, TELEMETRY, RESULT, PAGE];
+pub(super) const REPORTS: [&str; 6] = [JUNIT, CHECKS, METRICS, TELEMETRY, RESULT, PAGE];
 
 /// Stands in for `junit.xml` while that belongs to a run that is still going.
 pub(super) const REFUSED_JUNIT: &str = "junit-refused.xml";
@@ -26,7 +26,7 @@ const LOGS: &str = "logs";
 const OWN_LOGS: &str = "runplan.requires-";
 const WORKLOADS: &str = "scenario";
 /// Matches neither `*.xml` nor `junit*`, so that no CI server counts it again.
-const EARLIER_JUNIT: &str = "earlier-junit.txt";
+pub(super) const EARLIER_JUNIT: &str = "earlier-junit.txt";
 
 /// Held until it is dropped or the process dies. Its file closes on exec, so no command inherits it.
 pub struct Lock {
@@ -114,7 +114,7 @@ fn move_aside(dir: &Path) -> io::Result<()> {
     Ok(())
 }
 
-fn move_if_present(from: &Path, to: &Path) -> io::Result<()> {
+pub(super) fn move_if_present(from: &Path, to: &Path) -> io::Result<()> {
     if from.symlink_metadata().is_err() {
         return Ok(());
     }
@@ -122,7 +122,7 @@ fn move_if_present(from: &Path, to: &Path) -> io::Result<()> {
     fs::rename(from, to)
 }
 
-fn unused_folder(parent: &Path, run_id: &str) -> PathBuf {
+pub(super) fn unused_folder(parent: &Path, run_id: &str) -> PathBuf {
     let name: String = run_id.chars().filter(|&c| c.is_alphanumeric() || "-_.:".contains(c)).take(100).collect();
     let name = if name.trim_matches('.').is_empty() { "unknown" } else { &name };
     let numbered = (2..).map(|number| parent.join(format!("{name}-{number}")));

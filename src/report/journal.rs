@@ -180,7 +180,7 @@ fn check_format(path: &Path, first_line: &[u8]) -> Result<(), FolderError> {
     }
 }
 
-fn is_sample(line: &[u8]) -> bool {
+pub fn is_sample(line: &[u8]) -> bool {
     let after_time = memchr::memchr(b',', line).map_or(line, |comma| &line[comma..]);
     after_time.starts_with(br#","event":{"sample":"#) || after_time.starts_with(br#","event":{"values":"#)
 }

@@ -1,16 +1,20 @@
 //! The journal, and every report as a fold over it. Nothing here judges.
 
+mod compare;
 mod console;
 pub mod figures;
 mod files;
 pub mod findings;
+pub mod fleet;
 pub mod folder;
 pub mod html;
 mod journal;
 pub mod junit;
 mod markdown;
 mod mask;
+mod outliers;
 mod planted;
+mod population;
 #[cfg(test)]
 mod properties;
 mod recorder;
@@ -23,10 +27,10 @@ pub mod text;
 
 use std::path::{Path, PathBuf};
 
+pub use compare::compare;
+pub use journal::is_sample;
 pub use recorder::{Recorder, rebuild};
 pub use summary::{Evidence, Note, Summary, Timing, Xid};
-
-use crate::model::Exit;
 
 /// A results folder that cannot be used. The message names the folder and the fix.
 #[derive(Debug, thiserror::Error)]
@@ -48,9 +52,4 @@ pub fn load(dir: &Path) -> Result<Summary, FolderError> {
     journal::read(dir, journal::Depth::WithoutSamples, |record| summary.apply(record))?;
     summary.close();
     Ok(summary)
-}
-
-/// `runplan compare`: prints runs side by side.
-pub fn compare(_dirs: &[PathBuf]) -> Result<Exit, FolderError> {
-    todo!()
 }

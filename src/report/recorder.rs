@@ -10,7 +10,7 @@ use super::files::Files;
 use super::folder::{self, JOURNAL, JUNIT, Lock, TELEMETRY};
 use super::mask::Mask;
 use super::tables::Telemetry;
-use super::{FolderError, Presentation, journal, markdown, refusal};
+use super::{FolderError, Presentation, Summary, fleet, journal, markdown, refusal};
 use crate::model::{
     Cause, DeviceId, Ending, Event, Exit, Header, RUN_STEP, Record, Secrets, Status, StepResult, Verdict,
 };
@@ -164,6 +164,19 @@ impl Recorder {
 /// `runplan report`: rebuilds every report from the journal and prints the last screen. Returns the
 /// run's exit; a run that never ended is not a pass.
 pub fn rebuild(dir: &Path, presentation: Presentation) -> Result<Exit, FolderError> {
+    if fleet::is_fleet(dir) {
+        return fleet::rebuild(dir, &presentation);
+    }
+    let summary = rewrite(dir)?;
+    if let Some(path) = &presentation.step_summary {
+        markdown::append(path, &summary).map_err(|error| folder::unwritable(path, error))?;
+    }
+    console::replay(&summary, &dir.display().to_string());
+    Ok(summary.exit())
+}
+
+/// Writes every report from the journal.
+pub(super) fn rewrite(dir: &Path) -> Result<Summary, FolderError> {
     journal::expect_in(dir)?;
     let _lock = folder::lock(dir)?;
     let unwritable = |name, error| folder::unwritable(&dir.join(name), error);
@@ -183,9 +196,5 @@ pub fn rebuild(dir: &Path, presentation: Presentation) -> Result<Exit, FolderErr
         return Err(unwritable(name, error));
     }
     files.write_junit(dir).map_err(|error| unwritable(JUNIT, error))?;
-    if let Some(path) = &presentation.step_summary {
-        markdown::append(path, &files.summary).map_err(|error| folder::unwritable(path, error))?;
-    }
-    console::replay(&files.summary, &dir.display().to_string());
-    Ok(files.summary.exit())
+    Ok(files.summary)
 }

@@ -73,6 +73,13 @@ pub fn number(value: f64) -> String {
     if value == 0.0 || (1e-6..1e16).contains(&value.abs()) { value.to_string() } else { format!("{value:e}") }
 }
 
+pub fn telemetry_columns() -> Vec<&'static str> {
+    ["time", "elapsed_s", "step", "device"]
+        .into_iter()
+        .chain(telemetry::SERIES.iter().map(|metric| metric.name))
+        .collect()
+}
+
 /// `telemetry.csv`, a row for each sample as it comes.
 pub(super) struct Telemetry<W: Write> {
     writer: csv::Writer<W>,
@@ -83,8 +90,7 @@ pub(super) struct Telemetry<W: Write> {
 impl<W: Write> Telemetry<W> {
     pub fn new(out: W) -> Self {
         let mut writer = csv::Writer::from_writer(out);
-        let series = telemetry::SERIES.iter().map(|metric| metric.name);
-        let failure = writer.write_record(["time", "elapsed_s", "step", "device"].into_iter().chain(series)).err();
+        let failure = writer.write_record(telemetry_columns()).err();
         Self { writer, clock: None, failure: failure.map(Into::into) }
     }
 

@@ -5,11 +5,12 @@ mod fold;
 mod lines;
 mod output;
 mod screen;
-mod sheet;
+pub(super) mod sheet;
 
 use std::io::{self, Write};
 
 use lines::Lines;
+pub(super) use output::width;
 use output::{Output, Stream};
 use sheet::Sheet;
 

@@ -59,7 +59,7 @@ pub fn status_colour(status: Status) -> RGBColor {
     }
 }
 
-fn hex(RGBColor(red, green, blue): RGBColor) -> String {
+pub fn hex(RGBColor(red, green, blue): RGBColor) -> String {
     format!("#{red:02x}{green:02x}{blue:02x}")
 }
 
