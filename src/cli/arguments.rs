@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueHint};
 
+use super::fleet::{self, FleetOptions, NodeOptions};
 use crate::model::{Backend, Dtype, Length, Secrets, Shape, Span};
 use crate::scenario::Overrides;
 
@@ -30,6 +31,8 @@ pub struct Arguments {
     pub scenario: Option<String>,
     #[command(flatten)]
     pub options: RunOptions,
+    #[command(flatten)]
+    pub node: NodeOptions,
     #[command(subcommand)]
     pub command: Option<Command>,
 }
@@ -47,17 +50,20 @@ pub enum Command {
     },
     /// Rebuild every report from a run's journal, and show its verdict
     Report {
-        /// The run's folder
+        /// The folder of a run or a fleet
         #[arg(value_hint = ValueHint::DirPath)]
         dir: PathBuf,
     },
     /// Show runs or nodes side by side, with what changed and the outliers
     #[command(after_help = "Example:\n  runplan compare results/delivery results/today")]
     Compare {
-        /// The runs' folders
+        /// The folders of runs or fleets
         #[arg(required = true, value_name = "DIR", value_hint = ValueHint::DirPath)]
         dirs: Vec<PathBuf>,
     },
+    /// Run a scenario on many nodes, through Slurm or Kubernetes, and name the bad ones
+    #[command(after_help = fleet::EXAMPLES)]
+    Fleet(Box<FleetOptions>),
     /// Run verified matrix products on every GPU
     #[command(after_help = "Example:\n  runplan burn --duration 10m --dtype bf16 --size 8192")]
     Burn(Burn),

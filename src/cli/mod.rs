@@ -2,6 +2,7 @@
 
 mod arguments;
 mod devices;
+mod fleet;
 mod one_step;
 mod run;
 mod selftest;
@@ -24,6 +25,9 @@ pub fn main() -> ExitCode {
     }
     let exit = match Arguments::try_parse() {
         Ok(Arguments { command: Some(command), .. }) => subcommand(command),
+        Ok(Arguments { scenario: Some(scenario), options, node, .. }) if node.are_given() => {
+            node.run(&scenario, options)
+        }
         Ok(Arguments { scenario, options, .. }) => {
             let scenario = scenario.unwrap_or_default();
             Request::new(&scenario, options).run(|overrides, _| Scenario::load(&scenario, overrides))
@@ -47,6 +51,7 @@ fn subcommand(command: Command) -> Exit {
         Command::Check { scenarios, options } => check(&scenarios, &options),
         Command::Report { dir } => folders(report::rebuild(&dir, presentation())),
         Command::Compare { dirs } => folders(report::compare(&dirs)),
+        Command::Fleet(options) => fleet::run(*options),
         Command::Burn(burn) => one_step::burn(burn),
         Command::Watch(watch) => one_step::watch(watch),
         Command::Launch(launch) => one_step::launch(launch),

@@ -21,7 +21,7 @@ pub struct Request {
     pub presentation: Presentation,
     pub planting: Option<Planting>,
     options: RunOptions,
-    header: Header,
+    pub header: Header,
     started: Duration,
     dir: PathBuf,
 }

@@ -7,6 +7,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use super::builtin::{Builtin, builtins};
 use super::keys::{Fields, TOP};
 use super::limits;
@@ -21,6 +23,7 @@ enum Identity {
     /// The device and inode, which are the same by any path.
     File(u64, u64),
     Literal,
+    Shipped,
 }
 
 /// One file, with known keys at its top.
@@ -75,7 +78,35 @@ pub(super) struct Files {
     included: HashMap<(usize, String), usize>,
 }
 
+/// `Files`, as they travel to another machine.
+#[derive(Serialize, Deserialize)]
+struct Shipment {
+    documents: Vec<(SourceText, Option<String>)>,
+    included: Vec<((usize, String), usize)>,
+}
+
 impl Files {
+    pub fn ship(&self) -> String {
+        let path = |document: &Document| Some(document.path.as_ref()?.to_string_lossy().into_owned());
+        let documents = self.documents.iter().map(|document| (document.source().clone(), path(document))).collect();
+        let shipment = Shipment { documents, included: self.included.clone().into_iter().collect() };
+        serde_json::to_string(&shipment).expect("it is text and numbers")
+    }
+
+    pub fn unship(text: &str) -> Result<Self, Mistake> {
+        let is_sound = |all: &Shipment| {
+            !all.documents.is_empty() && all.included.iter().all(|(_, number)| *number < all.documents.len())
+        };
+        let Shipment { documents, included } = serde_json::from_str(text).ok().filter(is_sound).ok_or_else(|| {
+            Mistake::new("the shipped scenario cannot be read: the node needs the fleet's version of runplan")
+        })?;
+        let parse = |(SourceText { file, text }, path): (_, Option<String>)| {
+            Document::parse(file, &text, path.map(Into::into), Identity::Shipped).map(Arc::new)
+        };
+        let documents = documents.into_iter().map(parse).collect::<Result<_, _>>()?;
+        Ok(Self { documents, included: included.into_iter().collect() })
+    }
+
     pub fn open(path_or_name: &str) -> Result<Self, Mistake> {
         let path = Path::new(path_or_name);
         let document = match Builtin::find(path_or_name) {

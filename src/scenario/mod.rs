@@ -31,7 +31,7 @@ mod words;
 mod yaml;
 
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 pub use builtin::{Builtin, builtins};
 pub use mistake::Mistake;
@@ -140,15 +140,13 @@ impl Scenario {
         self.files.documents.iter().map(|document| document.source().clone()).collect()
     }
 
-    /// The files to copy to run it elsewhere, its own first, each by its path from the scenario's
-    /// folder. A built-in scenario is in every binary, and is not among them.
-    pub fn files(&self) -> Vec<(PathBuf, &str)> {
-        let folder = self.files.documents[0].folder().unwrap_or(Path::new(""));
-        let files = self.files.documents.iter().filter_map(|document| {
-            let path = document.path.as_deref()?;
-            Some((path.strip_prefix(folder).unwrap_or(path).into(), document.source().text.as_str()))
-        });
-        files.collect()
+    /// The scenario with its includes, as one text, to run elsewhere just as it was read here.
+    pub fn ship(&self) -> String {
+        self.files.ship()
+    }
+
+    pub fn unship(text: &str, overrides: &Overrides) -> Result<Self, Mistake> {
+        Self::new(Files::unship(text)?, overrides)
     }
 
     /// Writes the built-in workloads to `scenario/` in the run's folder, if the scenario may use them.

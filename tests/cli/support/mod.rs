@@ -3,6 +3,7 @@
 // Which of these a build uses depends on the topics.
 #![allow(dead_code)]
 
+pub mod cluster;
 mod run;
 mod standin;
 
