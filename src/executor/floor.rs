@@ -206,8 +206,10 @@ impl Floor {
                 }
                 sampling.for_each(|active| active.ledger.report(device, Report::Xid(code), stage));
             }
-            News::Report(Report::Audited { ecc_uncorrected }) => {
-                stage.between_steps(device).figures.set("ecc_uncorrected", ecc_uncorrected);
+            News::Report(Report::Audited { ecc_uncorrected, xid_gap }) => {
+                let figures = &mut stage.between_steps(device).figures;
+                figures.set("ecc_uncorrected", ecc_uncorrected);
+                xid_gap.into_iter().for_each(|gap| figures.set("xid_errors", gap));
             }
             News::Report(report @ (Report::Sample { window, .. } | Report::Closed { window, .. })) => {
                 if let Some(active) = self.active.get_mut(&window).filter(|active| active.ledger.is_sampling(device)) {

@@ -60,6 +60,8 @@ pub enum Report {
     Audited {
         /// Uncorrectable ECC errors since the last window closed.
         ecc_uncorrected: Reading,
+        /// Why there may be more Xids than were sent.
+        xid_gap: Option<Reading>,
     },
 }
 

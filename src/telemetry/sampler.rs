@@ -174,8 +174,8 @@ impl Sampler<'_> {
 
     fn audit(&mut self) -> Result<(), Fault> {
         let ([_, before, _], [_, now, _]) = (self.errors_seen.clone(), self.source.error_counters()?);
-        self.take_xids()?;
-        (self.report)(Report::Audited { ecc_uncorrected: new_errors(&before, &now) });
+        let xid_gap = self.take_xids()?;
+        (self.report)(Report::Audited { ecc_uncorrected: new_errors(&before, &now), xid_gap });
         Ok(())
     }
 
@@ -195,10 +195,11 @@ impl Sampler<'_> {
     fn poll(&mut self) -> Result<(), Fault> {
         let (reasons, now) = (self.source.clock_reasons()?, Instant::now());
         self.windows.values_mut().for_each(|window| window.slowdowns.observe(now, &reasons));
-        self.take_xids()
+        self.take_xids().map(drop)
     }
 
-    fn take_xids(&mut self) -> Result<(), Fault> {
+    /// Gives the reason if they could not be asked for.
+    fn take_xids(&mut self) -> Result<Option<Reading>, Fault> {
         for _ in 0..MOST_XIDS_AT_ONCE {
             match self.source.take_xid()? {
                 Ok(Some(code)) => {
@@ -208,11 +209,11 @@ impl Sampler<'_> {
                 // Xids wait in a queue, so a query that works makes up for those that failed.
                 outcome => {
                     self.windows.values_mut().for_each(|window| window.xids.1 = outcome.clone().err());
-                    break;
+                    return Ok(outcome.err());
                 }
             }
         }
-        Ok(())
+        Ok(None)
     }
 
     fn census(&mut self) -> Result<(), Fault> {

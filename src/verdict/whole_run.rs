@@ -68,7 +68,7 @@ impl WholeRun {
             let verdict = slowdown.verdict(device, Ok(share(held.slowed_s)), held.measured_s, share(held.hw_thermal_s));
             prefixed("over all its steps", verdict)
         });
-        // Without the counters, only an Xid that was seen is evidence.
+        // A run that is abandoned asks no last question, and an answer that it lacks is no failed query.
         let counted = |verdict: &Verdict| {
             verdict.status != Status::Error || verdict.metric.as_ref().is_some_and(|metric| since.figures.has(metric))
         };

@@ -27,6 +27,7 @@ fn a_fault_after_a_gpus_last_step_fails_the_run() {
         assert!(!run.junit_is_green());
     }
     after_its_last_step("ecc_uncorrected=failed").exits(3);
+    after_its_last_step("nvmlEventSetWait_v2=fail").exits(3);
     after_its_last_step("xid=13").exits(0).has(["runplan", "gpu0", "no Xid"], "warn", "after its last step");
 }
 
