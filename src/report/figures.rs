@@ -103,7 +103,10 @@ fn join_command(rows: &mut Vec<Row>) {
         (command.device, command.figures) = (device.device, Vec::from_iter(figures.cloned()).join("; "));
         rows.clear();
     }
-    rows.insert(0, command);
+    // A detached command has no exit code, so its own row may have nothing to add.
+    if rows.is_empty() || command.status != Status::Pass || !command.figures.is_empty() {
+        rows.insert(0, command);
+    }
 }
 
 fn figures(kind: &str, metrics: &[&Measurement]) -> String {

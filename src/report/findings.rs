@@ -1,7 +1,7 @@
 //! A run's outcome in words, and its checks grouped for a reader. The console, the page and the CI summary share them.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use indexmap::IndexMap;
 
@@ -20,9 +20,15 @@ pub struct Finding<'a> {
     pub checks: IndexMap<&'a str, Vec<(&'a str, &'a Verdict)>>,
 }
 
-/// Failures, then errors, each with the gravest causes first.
+/// Failures, then errors, each with the gravest causes first. An error that only repeats a failure, as each
+/// check of a lost GPU does, is left out.
 pub fn problems(summary: &Summary) -> Vec<Finding<'_>> {
-    let mut findings = group(summary, |verdict| verdict.status.is_bad());
+    let failed = summary.checks().filter(|(_, verdict)| verdict.status == Status::Fail && !verdict.message.is_empty());
+    let said: HashSet<_> = failed.map(|(_, verdict)| (verdict.device, &verdict.message)).collect();
+    let mut findings = group(summary, |verdict| match verdict.status {
+        Status::Error => !said.contains(&(verdict.device, &verdict.message)),
+        status => status == Status::Fail,
+    });
     findings.sort_by_key(|finding| (Reverse(finding.status), finding.cause.is_none(), finding.cause));
     findings
 }

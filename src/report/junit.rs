@@ -17,8 +17,11 @@ const LONGEST_NAME: usize = 500;
 pub fn write(out: &mut dyn Write, suites: impl IntoIterator<Item = TestSuite>) -> io::Result<()> {
     let mut report = Report::new();
     report.add_testsuites(suites);
-    report.write_xml(&mut *out).map_err(io::Error::other)?;
-    out.write_all(b"\n")
+    let mut xml = Vec::new();
+    report.write_xml(&mut xml).map_err(io::Error::other)?;
+    // junit-report writes one line, which nobody can read or grep.
+    let xml = String::from_utf8_lossy(&xml).replace("><testsuite ", ">\n<testsuite ");
+    writeln!(out, "{}", xml.replace("><testcase ", ">\n  <testcase "))
 }
 
 /// The suites of one run, in which all that it has not done yet is an error. `prefix` goes before

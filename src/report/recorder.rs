@@ -55,8 +55,10 @@ impl Recorder {
         files.write_junit(dir).map_err(unwritable)?;
         let mut telemetry = Telemetry::new(File::create(dir.join(TELEMETRY)).map_err(unwritable)?);
         telemetry.observe(&begin);
-        let mut console =
-            Console::start(&presentation).map_err(|error| FolderError(format!("cannot start a thread: {error}")))?;
+        let mut shown = dir.display().to_string();
+        mask.text(&mut shown);
+        let mut console = Console::start(&presentation, &shown)
+            .map_err(|error| FolderError(format!("cannot start a thread: {error}")))?;
         console.observe(&begin, &files.summary);
         Ok(Self {
             dir: dir.into(),

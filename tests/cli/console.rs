@@ -97,6 +97,13 @@ steps:
 }
 
 #[test]
+fn a_lost_gpu_is_told_once_and_not_for_each_check_that_it_prevents() {
+    let run = Standin::gpus(2).set("gpu1 lost=1 @cublasLtMatmul#3").runplan().scenario(BURN, &[]).exits(1);
+    assert!(run.stdout.contains("FAIL   responding") && !run.stdout.contains("ERROR"), "{}", run.stdout);
+    assert_eq!(run.says("could not be made on gpu1").check("burn", "gpu1", "temperature_c")["status"], "error");
+}
+
+#[test]
 fn a_command_takes_one_line() {
     let scenario = "backend: auto\nsteps:\n  - monitor: {duration: 50ms}\n  - {name: job, command: {run: 'true'}}\n";
     for standin in [Standin::no_nvidia(), Standin::gpus(1)] {

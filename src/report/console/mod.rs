@@ -8,35 +8,37 @@ mod screen;
 pub(super) mod sheet;
 
 use std::io::{self, Write};
+use std::path::Path;
 
 use lines::Lines;
 pub(super) use output::width;
 use output::{Output, Stream};
 use sheet::Sheet;
 
-use super::{Presentation, Summary, text};
+use super::{Presentation, Summary, folder, text};
 use crate::model::{Event, Exit, RUN_STEP, Record};
 
 pub struct Console {
     output: Output,
     lines: Lines,
-    readings: bool,
+    /// The file that the readings go to, if they are shown too.
+    readings: Option<String>,
 }
 
 impl Console {
-    pub fn start(presentation: &Presentation) -> io::Result<Self> {
-        Ok(Self {
-            output: Output::start(!presentation.readings)?,
-            lines: Lines::default(),
-            readings: presentation.readings,
-        })
+    pub fn start(presentation: &Presentation, dir: &str) -> io::Result<Self> {
+        let readings = presentation.readings.then(|| Path::new(dir).join(folder::TELEMETRY).display().to_string());
+        Ok(Self { output: Output::start(!presentation.readings)?, lines: Lines::default(), readings })
     }
 
     /// `summary` is what came before `record`.
     pub fn observe(&mut self, record: &Record, summary: &Summary) {
         let mut sheet = Sheet::default();
         match &record.event {
-            Event::Plan(plan) => self.lines.heading(&mut sheet, &summary.header, plan, &summary.machine),
+            Event::Plan(plan) => {
+                self.lines.heading(&mut sheet, &summary.header, plan, &summary.machine);
+                self.readings.iter().for_each(|file| sheet.whole_line("Logging to ", text::line(file)));
+            }
             // The run's own verdicts wait for the last screen, unless they are why steps are being stopped.
             Event::StepFinished(result) if result.step == RUN_STEP => {
                 let running = summary.timings.values().any(|timing| timing.finished.is_none());
@@ -48,7 +50,7 @@ impl Console {
                 let started = summary.timings.get(&result.step).and_then(|timing| timing.started);
                 self.lines.step(&mut sheet, result, started.map(|started| record.t - started));
             }
-            Event::Sample { device, values, .. } if self.readings => {
+            Event::Sample { device, values, .. } if self.readings.is_some() => {
                 self.lines.reading(&mut sheet, summary.clock().at(record.t), *device, values);
             }
             Event::Xid { device, code } => self.lines.xid(&mut sheet, *device, *code),

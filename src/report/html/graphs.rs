@@ -183,11 +183,14 @@ fn strip(steps: &[Step], length: f64) -> Html {
         busy_until.resize(busy_until.len().max(lane + 1), 0.0);
         busy_until[lane] = span.1;
         let (from, to) = (plot::across(span.0 / length), plot::across(span.1 / length));
-        let (left, width, top, name) = (from * 100.0, (to - from) * 100.0, lane * LANE + 3, words(name));
+        let (left, width, top) = (from * 100.0, (to - from) * 100.0, lane * LANE + 3);
+        // Cut short, the steps of a matrix all read the same, so a short one shows its last value alone.
+        let value = name.strip_suffix(']').and_then(|name| name.rsplit('=').next()).filter(|_| width < 15.0);
+        let (label, name) = (words(value.unwrap_or(name)), words(name));
         let narrow = if width < 3.0 { " narrow" } else { "" };
         spans += &format!(
             "<span class=\"{status}{narrow}\" title=\"{name}\" data-from=\"{from:.4}\" data-to=\"{to:.4}\" \
-             style=\"left:{left:.2}%;width:{width:.2}%;top:{top}px\">{name}</span>"
+             style=\"left:{left:.2}%;width:{width:.2}%;top:{top}px\">{label}</span>"
         );
     }
     Html::trusted(format!("<div class=\"strip\" style=\"height:{}px\">{spans}</div>", busy_until.len() * LANE + 6))

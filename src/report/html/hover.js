@@ -17,7 +17,7 @@ function heading(plot, x, share) {
   if (plot.started === null) return "value " + Math.round(x);
   const time = new Date(plot.started + x * 1000).toISOString().replace("T", " ").slice(0, 21);
   const within = (step) => Number(step.dataset.from) <= share && share <= Number(step.dataset.to);
-  const steps = [...document.querySelectorAll(".strip span")].filter(within).map((step) => step.textContent);
+  const steps = [...document.querySelectorAll(".strip span")].filter(within).map((step) => step.title);
   return [time + " UTC", ...steps.slice(0, 3)].join(" · ");
 }
 
