@@ -11,15 +11,16 @@ use crate::scenario::Overrides;
 
 const EXAMPLES: &str = "\
 Examples:
-  runplan qualify                       Is this machine sound? A verdict within a minute
-  runplan qualify --set gpus=8          The same, and it must have the 8 GPUs that you paid for
-  runplan my.yaml --out results         Your own scenario, with JUnit and CSV in results/
-  runplan show a40 > my.yaml            Copy a built-in scenario to edit
-  runplan burn --duration 10m           A verified burn, with no file
-  runplan watch train.py                Live readings, with the memory of a process
+  runplan qualify                 Is this machine sound? A verdict in a minute
+  runplan qualify --set gpus=8    The same, and it must have all 8 GPUs
+  runplan show a40 > my.yaml      Copy a built-in scenario to edit
+  runplan my.yaml --out results   Run it, with JUnit and CSV in results/
+  runplan burn --duration 10m     A verified burn, with no file
+  runplan watch train.py          Live readings, with the memory of a process
 
 Exit codes:
-  0  passed    1  failed    2  bad scenario or arguments    3  could not be tested    128+n  signal n";
+  0  passed    2  bad scenario or arguments    128+n  ended by signal n
+  1  failed    3  could not be tested";
 
 /// Tells you whether a GPU machine can be trusted, and if not, which part is at fault.
 #[derive(Parser)]
@@ -49,6 +50,7 @@ pub enum Command {
         options: Shaping,
     },
     /// Rebuild every report from a run's journal, and show its verdict
+    #[command(after_help = "Example:\n  runplan report results")]
     Report {
         /// The folder of a run or a fleet
         #[arg(value_hint = ValueHint::DirPath)]
@@ -66,16 +68,20 @@ pub enum Command {
     Fleet(Box<FleetOptions>),
     /// Run verified matrix products on every GPU
     #[command(after_help = "Example:\n  runplan burn --duration 10m --dtype bf16 --size 8192")]
+    #[command(mut_args = hide_scenario_option)]
     Burn(Burn),
     /// Show live readings, and log them to a CSV that grows
     #[command(after_help = "Example:\n  runplan watch train.py --interval 1s --out watch")]
+    #[command(mut_args = hide_scenario_option)]
     Watch(Watch),
     /// Start a command and leave it running, with a log and a PID file
     #[command(
         after_help = "Example:\n  runplan launch --name train --devices 0 --env OMP_NUM_THREADS=16 -- python -u main.py"
     )]
+    #[command(mut_args = hide_scenario_option)]
     Launch(Launch),
     /// Plant faults in real buffers, and show that each one is caught
+    #[command(after_help = "Example:\n  runplan selftest --devices 3 --rounds 100")]
     Selftest(Selftest),
     /// List the devices, with their identity and rated peaks
     Devices {
@@ -91,6 +97,7 @@ pub enum Command {
         name: String,
     },
     /// Print the JSON Schema of a scenario, for your editor
+    #[command(after_help = "Example:\n  runplan schema > runplan.schema.json")]
     Schema,
     /// Print a completion script for your shell
     #[command(after_help = "Example:\n  runplan completions bash > ~/.local/share/bash-completion/completions/runplan")]
@@ -103,7 +110,7 @@ pub struct Shaping {
     /// Set one of the scenario's vars; the value is read as YAML
     #[arg(long, value_name = "NAME=VALUE")]
     pub set: Vec<String>,
-    /// Run only this step, and `finally`
+    /// Run only this step, and `finally`; may be repeated
     #[arg(long, value_name = "STEP")]
     pub only: Vec<String>,
     /// An earlier run's folder, for checks on `baseline.*`
@@ -227,6 +234,12 @@ pub fn out_among(arguments: impl Iterator<Item = OsString>) -> Option<PathBuf> {
     let joined = arguments.iter().find_map(|argument| argument.strip_prefix("--out="));
     let apart = arguments.windows(2).find(|pair| pair[0] == "--out").map(|pair| pair[1].as_str());
     joined.or(apart).filter(|dir| !dir.is_empty() && !dir.starts_with('-')).map(PathBuf::from)
+}
+
+/// A command that makes its own step has no vars, no other steps and no check on a baseline.
+fn hide_scenario_option(option: clap::Arg) -> clap::Arg {
+    let is_idle = ["set", "only", "baseline", "fail_fast"].contains(&option.get_id().as_str());
+    option.hide(is_idle)
 }
 
 fn assignment(text: &str) -> Result<(String, String), &'static str> {

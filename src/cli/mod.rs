@@ -1,6 +1,7 @@
 //! Arguments in, exit code out.
 
 mod arguments;
+mod completions;
 mod devices;
 mod fleet;
 mod one_step;
@@ -10,7 +11,7 @@ mod selftest;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser};
+use clap::Parser;
 
 use self::arguments::{Arguments, Command, RunOptions};
 use self::run::Request;
@@ -43,6 +44,12 @@ pub fn main() -> ExitCode {
     exit.code().into()
 }
 
+/// Parses a command line, without the program's name, and gives the scenario if it is a plain run's. It does nothing.
+pub fn scenario_in(arguments: &[String]) -> Result<Option<String>, clap::Error> {
+    let words = std::iter::once("runplan").chain(arguments.iter().map(String::as_str));
+    Arguments::try_parse_from(words).map(|arguments| arguments.scenario)
+}
+
 fn subcommand(command: Command) -> Exit {
     let folders = |outcome: Result<Exit, FolderError>| {
         outcome.unwrap_or_else(|why| complain(&format!("error: {why}"), Exit::Usage))
@@ -65,11 +72,7 @@ fn subcommand(command: Command) -> Exit {
         }
         Command::Show { name } => show(&name),
         Command::Schema => print(&format!("{:#}\n", scenario::schema())),
-        Command::Completions { shell } => {
-            let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Arguments::command(), "runplan", &mut script);
-            print(&String::from_utf8_lossy(&script))
-        }
+        Command::Completions { shell } => print(&completions::script(shell)),
     }
 }
 

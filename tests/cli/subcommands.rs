@@ -34,7 +34,10 @@ fn watch_follows_a_process_by_name_in_a_csv_that_grows() {
     let watch = runplan.start(&["watch", "sleep 600.4217", "--interval", "50ms", "--out", "out"]);
     wait_until("five readings", || runplan.read("out/telemetry.csv").matches(",77,").count() >= 5);
     watch.signal(Signal::INT);
-    assert_eq!(watch.wait().exits(0).metric("watch", "gpu0", "process_memory_mib.max"), Some(77.0));
+    assert_eq!(
+        watch.wait().exits(0).says("Logging to out/telemetry.csv").metric("watch", "gpu0", "process_memory_mib.max"),
+        Some(77.0)
+    );
 }
 
 #[test]
@@ -75,8 +78,16 @@ fn every_listed_scenario_can_be_shown_saved_and_checked() {
 
 #[test]
 fn completions_cover_three_shells() {
-    for shell in ["bash", "zsh", "fish"] {
-        Runplan::new().run(&["completions", shell]).exits(0).says("selftest").says("fail-fast");
+    // The amendments to the generated scripts must still find their places.
+    for (shell, amendment) in [("zsh", "&& line[1]="), ("zsh", "_commands; _files"), ("fish", "and set cmd ")] {
+        Runplan::new().run(&["completions", shell]).exits(0).says("qualify").says("fail-fast").says(amendment);
+    }
+    let runplan = Runplan::new();
+    runplan.write("script", runplan.run(&["completions", "bash"]).exits(0).stdout);
+    for (before, typed, offered) in [("", "qua", "qualify"), ("show", "so", "soak"), ("my.yaml", "--ou", "--out")] {
+        let words = format!("COMP_WORDS=(runplan {before} {typed}); COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1))");
+        let script = format!(". ./script; {words}; _runplan runplan {typed} '{before}'; echo ${{COMPREPLY[@]}}");
+        assert_eq!(runplan.spawn(runplan.program("bash").args(["-c", &script])).wait().stdout.trim(), offered);
     }
 }
 
