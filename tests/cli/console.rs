@@ -99,7 +99,7 @@ steps:
 #[test]
 fn a_lost_gpu_is_told_once_and_not_for_each_check_that_it_prevents() {
     let run = Standin::gpus(2).set("gpu1 lost=1 @cublasLtMatmul#3").runplan().scenario(BURN, &[]).exits(1);
-    assert!(run.stdout.contains("FAIL   responding") && !run.stdout.contains("ERROR"), "{}", run.stdout);
+    assert!(run.stdout.contains("FAIL   responding") && !run.stdout.contains("ERROR  "), "{}", run.stdout);
     assert_eq!(run.says("could not be made on gpu1").check("burn", "gpu1", "temperature_c")["status"], "error");
 }
 

@@ -302,7 +302,7 @@ fn every_scenario_in_the_docs_is_accepted() {
         for block in text.split("```yaml\n").skip(1).map(|rest| rest.split_once("```").unwrap().0) {
             let has = |key| block.lines().any(|line| line.starts_with(key));
             if page.ends_with("scenarios.md") || has("steps:") && !has("jobs:") && !has("apiVersion:") {
-                let run = check(block);
+                let run = Runplan::new().write("s.yaml", block).run(&["check", "s.yaml", "--baseline", "earlier"]);
                 assert_eq!(run.code, 0, "in {}:\n{}", page.display(), run.stderr);
                 checked += 1;
             }

@@ -16,6 +16,7 @@ mod kills;
 mod kubernetes;
 mod language;
 mod limits;
+mod manual;
 mod matmul;
 mod memory;
 mod order;

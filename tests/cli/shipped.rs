@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use crate::support::{Finished, Runplan, Standin};
 
 const QUICK: &str = "size=128 burn=200ms cores=100ms copy_size=1MiB memory_size=2MiB";
-const QUALIFY: &str = "size=128 warmup=50ms burn=300ms each_dtype=100ms pulses=400ms pulse=200ms cores=100ms \
+pub const QUALIFY: &str = "size=128 warmup=50ms burn=300ms each_dtype=100ms pulses=400ms pulse=200ms cores=100ms \
                        memory_time=100ms memory_size=2MiB burn_memory=2MiB copy_size=1MiB";
 const SOAK: &str = "size=128 rounds=2 slice=200ms warmup=50ms pulses=[100ms] memory_size=2MiB burn_memory=2MiB \
                     copy_size=1MiB";
@@ -14,7 +14,7 @@ const SOAK: &str = "size=128 rounds=2 slice=200ms warmup=50ms pulses=[100ms] mem
 const ACCEPTANCE: &str = "idle=100ms warmup=50ms burn=300ms fp32_size=128 tensor_size=128 pipeline_size=1MiB \
                           watch=600ms overlap_floor_pct=0";
 
-fn machine(gpus: usize, settings: &[&str]) -> Runplan {
+pub fn machine(gpus: usize, settings: &[&str]) -> Runplan {
     // With slow memory, a launch takes as small a share of a 2 MiB sweep as it does of a whole card's.
     let standin = Standin::gpus(gpus).set("max_memory_clock_mhz=100");
     settings.iter().fold(standin, |standin, setting| standin.set(*setting)).runplan()
