@@ -117,8 +117,14 @@ impl FleetOptions {
             )?),
         };
         let (resume, secrets) = (self.resume, secrets.clone());
-        let fleet = Fleet { dir, manifest, limits, resume, secrets, caller, presentation: presentation() };
-        if self.dry_run { fleet.dry_run(&mut *scheduler).map(|text| print(&text)) } else { fleet.run(&mut *scheduler) }
+        let fleet =
+            Fleet { dir, manifest, limits, resume, secrets, caller: caller.clone(), presentation: presentation() };
+        let outcome = if self.dry_run {
+            fleet.dry_run(&mut *scheduler).map(|text| print(&text))
+        } else {
+            fleet.run(&mut *scheduler)
+        };
+        outcome.map_err(|stop| Stop { exit: caller.take_interrupt().map_or(stop.exit, Exit::Signal), ..stop })
     }
 
     /// The options of a run that each node gets: those that change what is tested, and those that limit it.

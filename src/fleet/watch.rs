@@ -17,8 +17,9 @@ const QUICKEST_POLL: Duration = Duration::from_millis(300);
 const SLOWEST_POLL: Duration = Duration::from_secs(10);
 /// Submitting gives way to polling after this long.
 const SUBMITTING: Duration = Duration::from_secs(10);
-/// A job that is refused this often, while the scheduler answers and holds no other, will always be.
+/// A job that is refused this often and for this long, while the scheduler answers and holds no other, will always be.
 const REFUSALS: u32 = 3;
+const REFUSING: Duration = Duration::from_secs(20);
 /// How long a result that should be there is asked for.
 const COLLECTING: Duration = Duration::from_secs(180);
 const COLLECTORS: usize = 8;
@@ -139,7 +140,7 @@ impl<'a, 'b> Watch<'a, 'b> {
             let waited = open.since.elapsed();
             let fate = match &open.stage {
                 Stage::Unsent { refusals, why }
-                    if *refusals >= REFUSALS && (!holds_others || waited > limits.start) =>
+                    if *refusals >= REFUSALS && (waited > limits.start || !holds_others && waited > REFUSING) =>
                 {
                     format!("the job was refused: {why}")
                 }

@@ -194,7 +194,7 @@ impl Comparison {
             // Whatever moved with the median is not news.
             let has_moved = |own: &Vec<Option<f64>>| {
                 let ratio = |values: &[Option<f64>], column: usize| Some(values[column]? / values[0]?);
-                let apart = |column| Some((ratio(own, column)? - ratio(&medians, column)?).abs() >= NOTABLE);
+                let apart = |column| Some((ratio(own, column)? / ratio(&medians, column)? - 1.0).abs() >= NOTABLE);
                 (1..own.len()).any(|column| apart(column) == Some(true))
             };
             for (device, own) in devices.iter().filter(|(_, own)| has_moved(own)).take(8) {

@@ -213,7 +213,18 @@ fn a_name_or_a_folder_that_is_not_the_fleets_is_left_alone() {
     assert_eq!(runplan.read("out/nodes/mine"), "kept");
 }
 
-/// No container engine builds it here, so this holds it to the files and the compiler that the crate needs.
+#[test]
+fn an_interrupt_ends_a_call_that_the_scheduler_never_answers() {
+    let runplan = Runplan::new();
+    let runplan = runplan.clone().env("PATH", runplan.path("bin"));
+    runplan.script("bin/sinfo", "echo asked >asked; /bin/sleep 600");
+    let run = runplan.start(&["fleet", "quick", "--slurm=n1", "--out=out"]);
+    run.wait_for("asked", "asked");
+    run.signal(rustix::process::Signal::INT);
+    assert!(!run.wait().exits(130).says("sinfo gave no answer").leaves_no_process().junit_is_green());
+}
+
+/// No container engine builds it in the tests, so this holds it to the files and the compiler that the crate needs.
 #[test]
 fn the_containerfile_copies_all_that_the_crate_is_built_from() {
     let (recipe, manifest) = (include_str!("../../Containerfile"), include_str!("../../Cargo.toml"));

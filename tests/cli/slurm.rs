@@ -69,7 +69,7 @@ fn nothing_is_submitted_for_an_unknown_node_and_a_refused_job_is_an_error() {
     let fleet = runplan.waiting_fleet(&[]);
     let run = runplan.run(&words(&fleet, &["--slurm=n[1-5],n1;id"])).exits(2).says("n5").says("n1;id");
     assert!(!run.junit_is_green() && states(&slurm, "all").is_empty());
-    let run = runplan.run(&words(&fleet, &["--slurm=n[1-2]", "--reservation=none-such"]));
+    let run = runplan.run(&words(&fleet, &["--slurm=n[1-2]", "--reservation=none-such", "--start-limit=2s"]));
     run.exits(3).node("n2", "error", "reservation is invalid");
 }
 
