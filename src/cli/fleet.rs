@@ -75,7 +75,11 @@ pub fn run(options: FleetOptions) -> Exit {
         let stop = Stop { message: secrets.mask(&stop.message).into(), ..stop };
         if options.run.out.is_some() && !options.resume && !options.dry_run {
             // The refusal is what the user needs to hear, and may be about this very folder.
-            let _ = Fleet::record_refusal(&dir, manifest, &stop);
+            if let Err(why) = Fleet::record_refusal(&dir, manifest, &stop)
+                && !stop.message.contains(&why.to_string())
+            {
+                complain(&secrets.mask(&format!("error: {why}")), stop.exit);
+            }
         }
         complain(&stop.message, stop.exit)
     })

@@ -22,7 +22,7 @@ use self::scheduler::Target;
 use self::watch::Watch;
 use crate::model::{Exit, Secrets, Span};
 use crate::report::fleet::{self as reports, Entry, Manifest, Merged, Stop};
-use crate::report::{FolderError, Presentation, folder, text};
+use crate::report::{FolderError, Presentation, folder, refusal, text};
 
 /// One attempt at a fleet.
 pub struct Fleet<'a> {
@@ -94,7 +94,7 @@ impl Fleet<'_> {
 
     /// Leaves a failing report of a fleet that never began, so that CI does not find an earlier pass.
     pub fn record_refusal(dir: &Path, mut manifest: Manifest, stop: &Stop) -> Result<(), FolderError> {
-        let _lock = reports::claim(dir)?;
+        let _lock = reports::claim(dir).map_err(|why| refusal::report(dir, &manifest.run, why))?;
         manifest.unfinished = Manifest::read(dir).ok().and_then(|earlier| earlier.unfinished);
         manifest.stopped = Some(stop.clone());
         reports::move_aside(dir)?;

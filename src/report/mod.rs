@@ -18,7 +18,7 @@ mod population;
 #[cfg(test)]
 mod properties;
 mod recorder;
-mod refusal;
+pub mod refusal;
 mod result;
 mod skips;
 mod summary;

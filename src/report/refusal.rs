@@ -31,7 +31,7 @@ pub fn report(dir: &Path, header: &Header, FolderError(mut why): FolderError) ->
     FolderError(why)
 }
 
-/// Removes what `report` wrote, from a folder that has been locked.
+/// Removes what `report` wrote.
 pub fn clear(dir: &Path) {
     for path in [JUNIT, REFUSED_JUNIT].map(|name| dir.join(name)).iter().filter(|path| is_refusal(path)) {
         let _ = fs::remove_file(path);

@@ -209,6 +209,7 @@ fn a_name_or_a_folder_that_is_not_the_fleets_is_left_alone() {
     runplan.run(&["fleet", "quick", "--slurm=.."]).exits(2).says("cannot have a folder");
     runplan.write("out/nodes/mine", "kept");
     runplan.run(&["fleet", "quick", "--slurm=n1", "--out=out"]).exits(3).says("out/nodes is in the way");
+    assert!(runplan.read("out/junit.xml").contains("<error"));
     runplan.run(&["fleet", "quick", "--slurm=n1", "--out=out", "--resume"]).exits(2).says("out/fleet.json");
     assert_eq!(runplan.read("out/nodes/mine"), "kept");
 }

@@ -136,7 +136,10 @@ fn every_command_line_in_a_code_block_is_accepted() {
     for page in Page::all() {
         let runplan = Standin::gpus(1).runplan();
         page.save_scenarios(&runplan, str::to_owned);
-        page.calls().iter().inspect(|_| calls += 1).for_each(|call| try_call(&runplan, call));
+        for call in page.calls() {
+            try_call(&runplan, &call);
+            calls += 1;
+        }
     }
     assert!(calls >= 10, "only {calls} were found");
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use super::{FAILED, MANIFEST, Manifest, NODES, OUTLIERS, is_fleet, node_dir};
 use crate::report::folder::{self, EARLIER_JUNIT, JOURNAL, JUNIT, Lock, REPORTS, move_if_present};
-use crate::report::{FolderError, recorder};
+use crate::report::{FolderError, recorder, refusal};
 
 fn ours() -> impl Iterator<Item = &'static str> {
     REPORTS.into_iter().chain([FAILED, OUTLIERS, NODES])
@@ -20,6 +20,7 @@ pub fn reopen(dir: &Path) -> Result<(Lock, Manifest), FolderError> {
 
 /// Makes and locks `dir` for a new fleet. It may hold an earlier one, but nothing else of the same names.
 pub fn claim(dir: &Path) -> Result<Lock, FolderError> {
+    refusal::clear(dir);
     if is_fleet(dir) {
         return Ok(reopen(dir)?.0);
     }

@@ -45,8 +45,7 @@ pub fn show(merged: &Merged, presentation: &Presentation, unwritten: Option<&Fol
     merged.caveats().iter().for_each(|caveat| sheet.line("", colour(Status::Warn).apply_to(caveat)));
     sheet.gap();
     let mut fact = |title, fact: &str| sheet.whole_line(style(pad(title, 12)).dim(), text::line(fact));
-    fact("Reports:", &merged.dir.to_string_lossy());
-    fact("Open:", &merged.dir.join(folder::PAGE).to_string_lossy());
+    fact("Reports:", &merged.dir.join(folder::PAGE).to_string_lossy());
     if notable.iter().any(|node| node.status().is_bad()) {
         fact("Bad nodes:", &merged.dir.join(FAILED).to_string_lossy());
     }
