@@ -12,8 +12,16 @@ const PENDING: usize = 4096;
 #[derive(Default)]
 pub struct Agreement {
     pending: IndexMap<String, Vec<(DeviceId, u64)>>,
-    /// For each device, how many results were compared, and its first disagreement.
-    tally: BTreeMap<DeviceId, (u64, Option<String>)>,
+    tally: BTreeMap<DeviceId, Tally>,
+}
+
+#[derive(Default)]
+struct Tally {
+    compared: u64,
+    /// The first result on which most devices agreed against this one.
+    outvoted: Option<String>,
+    /// The first result that differed from each other device's, with no majority to say which is right.
+    ties: BTreeMap<DeviceId, String>,
 }
 
 impl Agreement {
@@ -29,29 +37,35 @@ impl Agreement {
 
     fn settle(&mut self, oldest: usize) {
         for (key, mut digests) in self.pending.drain(..oldest).filter(|(_, digests)| digests.len() > 1) {
-            digests.sort_unstable();
+            digests.sort();
+            let votes = |digest: u64| digests.iter().filter(|other| other.1 == digest).count();
+            let majority = digests.iter().map(|entry| entry.1).find(|&digest| 2 * votes(digest) > digests.len());
             for &(device, digest) in &digests {
-                let (compared, disagreement) = self.tally.entry(device).or_default();
-                *compared += 1;
-                let others: Vec<_> =
-                    digests.iter().filter(|other| other.1 != digest).map(|other| other.0.to_string()).collect();
-                // With no majority there is no telling which is right, so none passes.
-                if 2 * others.len() >= digests.len() {
-                    disagreement.get_or_insert_with(|| {
-                        format!("its result differs from that of {}, for {key}", others.join(", "))
-                    });
+                let tally = self.tally.entry(device).or_default();
+                tally.compared += 1;
+                let others = || digests.iter().filter(|other| other.1 != digest).map(|other| other.0);
+                let how = || {
+                    let others = Vec::from_iter(others().map(|other| other.to_string()));
+                    format!("its result differs from that of {}, for {key}", others.join(", "))
+                };
+                match majority {
+                    Some(agreed) if agreed == digest => {}
+                    Some(_) => _ = tally.outvoted.get_or_insert_with(how),
+                    None => others().for_each(|other| _ = tally.ties.entry(other).or_insert_with(how)),
                 }
             }
         }
     }
 
-    /// A verdict for each device that had another to be compared with.
+    /// A verdict for each device that had another to be compared with. In a tie none passes, unless the other
+    /// side was outvoted on another result: devices do not all reach the same number of operand sets.
     pub fn verdicts(&mut self) -> Vec<Verdict> {
         self.settle(self.pending.len());
-        let verdict = |(&device, (compared, disagreement)): (_, &(u64, Option<String>))| {
-            let (status, message) = match disagreement {
+        let verdict = |(&device, tally): (_, &Tally)| {
+            let open_tie = tally.ties.iter().find(|(other, _)| self.tally[other].outvoted.is_none());
+            let (status, message) = match tally.outvoted.as_ref().or(open_tie.map(|(_, how)| how)) {
                 Some(how) => (Status::Fail, how.clone()),
-                None => (Status::Pass, format!("{compared} results were compared bit for bit")),
+                None => (Status::Pass, format!("results compared bit for bit: {}", tally.compared)),
             };
             Verdict::new(device, "agrees with the other GPUs", status, message).blame(Cause::Gpu)
         };
@@ -78,5 +92,15 @@ mod tests {
         assert_eq!(statuses(&[7, 8, 7]), [Status::Pass, Status::Fail, Status::Pass]);
         assert_eq!(statuses(&[7, 8]), [Status::Fail, Status::Fail]);
         assert_eq!(statuses(&[7]), []);
+    }
+
+    #[test]
+    fn a_tie_with_a_gpu_that_was_outvoted_is_held_against_that_one_alone() {
+        let mut agreement = Agreement::default();
+        for (gpu, set, digest) in [(0, "1", 7), (1, "1", 8), (2, "1", 7), (1, "2", 5), (2, "2", 6)] {
+            agreement.add(DeviceId::Gpu(gpu), set.into(), digest);
+        }
+        let statuses = Vec::from_iter(agreement.verdicts().iter().map(|verdict| verdict.status));
+        assert_eq!(statuses, [Status::Pass, Status::Fail, Status::Pass]);
     }
 }
