@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use super::barrier::Barrier;
 use super::floor::Stage;
 use super::lane::{Lane, State};
 use super::ledger::Ledger;
@@ -18,6 +19,7 @@ pub struct Active {
     pub lanes: Vec<Lane>,
     /// The verdicts on devices where the step's `when` kept it from running.
     left_out: Vec<Verdict>,
+    barrier: Barrier,
     judged: bool,
     /// A monitor's `until` has been settled on these devices.
     until_settled: Vec<DeviceId>,
@@ -28,7 +30,7 @@ impl Active {
         let runs = |id: &DeviceId| *id == DeviceId::Host || devices.contains(id);
         let lanes: Vec<_> = step.work.keys().copied().filter(runs).map(Lane::new).collect();
         let ledger = Ledger::new(step, serial, lanes.iter().map(|lane| lane.device).chain(devices));
-        Self { ledger, lanes, left_out, judged: false, until_settled: Vec::new() }
+        Self { ledger, lanes, left_out, barrier: Barrier::default(), judged: false, until_settled: Vec::new() }
     }
 
     pub fn name(&self) -> &str {
@@ -136,10 +138,7 @@ impl Active {
             State::Working(worker) => Some(worker),
             _ => None,
         });
-        let mut workers: Vec<_> = workers.collect();
-        if workers.iter().all(|worker| worker.at_barrier()) {
-            workers.iter_mut().for_each(|worker| worker.release(&sick, &mut stage.out));
-        }
+        self.barrier.poll(workers.collect(), &sick, &self.ledger, stage);
     }
 
     /// After a sample: ends a monitor whose `until` now holds on every device that it is watching.

@@ -2,6 +2,7 @@
 //! processes and a clock. Nothing here makes a CUDA or NVML call.
 
 mod active;
+mod barrier;
 mod command;
 mod cursor;
 mod death;

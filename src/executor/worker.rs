@@ -21,6 +21,7 @@ pub struct Worker {
     due: Option<Duration>,
     within: Duration,
     doing: String,
+    released: bool,
     measuring: bool,
 }
 
@@ -53,6 +54,7 @@ impl Worker {
             due: Some(stage.out.now + START),
             within: START,
             doing: "starting".into(),
+            released: false,
             measuring: false,
         })
     }
@@ -61,7 +63,17 @@ impl Worker {
         self.due.is_none()
     }
 
+    /// Whether its set-up is behind it.
+    pub fn has_started(&self) -> bool {
+        self.released || self.measuring
+    }
+
+    pub fn activity(&self) -> (DeviceId, &str) {
+        (self.device, &self.doing)
+    }
+
     pub fn release(&mut self, sick: &[DeviceId], out: &mut Outbox) {
+        self.released = true;
         self.due = Some(out.now.saturating_add(self.within));
         out.send(self.child, Down::Go { moment: out.now, sick: sick.to_vec() });
     }

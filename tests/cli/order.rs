@@ -117,3 +117,14 @@ fn a_warm_up_is_logged_but_left_out_of_the_statistics() {
     let yaml = "steps:\n  - {command: {shell: 'echo x=9; sleep 6; echo x=1', metrics: {x: 'x=(.+)'}}, warmup: 5s, expect: [x.max == 1]}";
     assert!(machine().scenario(yaml, &[]).exits(0).read("logs/command.log").contains("x=9"));
 }
+
+#[test]
+fn a_gpu_that_is_stuck_in_set_up_does_not_cost_the_other_its_burn() {
+    let runplan = Standin::gpus(2).set("gpu1 cuModuleLoadData=hang").runplan();
+    let started = runplan.start_scenario("steps: [matmul: {size: 64, duration: 1s}]", &[]);
+    started.wait_for("out/journal.jsonl", r#""metric":"tflops""#);
+    started.signal(Signal::INT);
+    let run = started.wait().exits(130).says("gpu1 was still").leaves_no_process();
+    assert!(run.metric("matmul", "gpu0", "products").is_some());
+    run.has(["matmul", "gpu1", "work was done"], "error", "interrupted");
+}
