@@ -4,7 +4,8 @@ use super::{Cause, Metric};
 
 /// The columns of `telemetry.csv`. Journals store a sample in this order, so only append.
 pub const SERIES: [Metric; 12] = [
-    Metric::series("utilization_pct", "%", "Share of the time that the device was running work"),
+    Metric::series("utilization_pct", "%", "Share of the time that the device was running work")
+        .blames(Cause::Application),
     Metric::series("memory_used_mib", "MiB", "Device memory in use, as nvidia-smi counts it")
         .blames(Cause::Application),
     Metric::series("memory_used_pct", "%", "Device memory in use, of the total").blames(Cause::Application),
