@@ -1,6 +1,6 @@
 //! `runplan compare`: runs side by side, with what changed in the machine, the checks and the figures.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
@@ -162,11 +162,15 @@ impl Comparison {
 
     /// What is judged for outliers, a burn's power, and a command's own metrics.
     fn shown_groups(&self) -> impl Iterator<Item = &Group> {
-        self.population.groups.iter().filter(|group| {
+        // Runs with other parameters are in groups of their own, and a zero there is news beside a figure here.
+        let not_zero =
+            self.population.groups.iter().filter(|group| group.samples.iter().any(|sample| sample.value != 0.0));
+        let not_zero: HashSet<_> = not_zero.map(|group| (&group.step, &group.metric)).collect();
+        self.population.groups.iter().filter(move |group| {
             let name = group.metric.trim_end_matches(".mean");
             let is_own_series = name != group.metric && telemetry::metric(name).is_none();
             let is_shown = outliers::is_judged(group) || is_own_series || (group.kind == "matmul" && name == "power_w");
-            is_shown && group.samples.iter().any(|sample| sample.value != 0.0)
+            is_shown && not_zero.contains(&(&group.step, &group.metric))
         })
     }
 
@@ -247,14 +251,17 @@ fn values(group: &Group, values: &[Option<f64>]) -> Vec<String> {
     let show = |(column, value): (usize, &Option<f64>)| {
         let Some(value) = *value else { return ABSENT.to_owned() };
         let shown = cell(format!("{} {}", figures::round(value), group.unit).trim_end());
-        let first = values[0].filter(|first| column > 0 && *first != 0.0);
-        let Some(change) = first.map(|first| (value - first) / first.abs()) else { return shown };
+        // A percentage changes by points: a droop that goes from 0.01% to 2% has not grown 200 times worse.
+        let in_points = group.unit == "%";
+        let Some(first) = values[0].filter(|first| column > 0 && (in_points || *first != 0.0)) else { return shown };
+        let (whole, unit) = if in_points { (100.0, " points") } else { (first.abs(), "%") };
+        let change = (value - first) / whole;
         let is_worse = match group.better {
             Better::Higher => change <= -NOTABLE,
             Better::Lower => change >= NOTABLE,
             Better::Neither => false,
         };
-        let shown = format!("{shown} ({:+.1}%{})", 100.0 * change, if is_worse { ", worse" } else { "" });
+        let shown = format!("{shown} ({:+.1}{unit}{})", 100.0 * change, if is_worse { ", worse" } else { "" });
         if is_worse { colour(Status::Warn).apply_to(shown).to_string() } else { shown }
     };
     values.iter().enumerate().map(show).collect()

@@ -1,7 +1,7 @@
 //! `runplan compare`, on runs and on fleets.
 
 use crate::fleet::{Journal, write_fleet};
-use crate::support::{Finished, Runplan};
+use crate::support::{Finished, Runplan, Standin};
 
 fn compare(before: Journal, after: Journal) -> Finished {
     let runplan = Runplan::new();
@@ -84,4 +84,14 @@ fn a_missing_empty_or_foreign_folder_is_named() {
         let run = runplan.run(&["compare", "good", dir]).exits(2);
         assert!(run.stderr.contains(dir) && run.stdout.is_empty(), "{}", run.stderr);
     }
+}
+
+#[test]
+fn a_percentage_that_was_zero_changes_by_points_even_under_other_parameters() {
+    let runplan = Standin::gpus(1).runplan();
+    runplan.run(&["burn", "--duration", "200ms", "--size", "32", "--out", "before"]).exits(0);
+    runplan.change("slowdown=0x20");
+    runplan.run(&["burn", "--duration", "200ms", "--size", "64", "--out", "after"]);
+    let run = runplan.run(&["compare", "before", "after"]).exits(0);
+    has_rows(&run, &["burn thermal_throttle_pct gpu0 0 % 100 % (+100.0 points, worse)"]);
 }
