@@ -68,7 +68,7 @@ pub fn run(options: FleetOptions) -> Exit {
         Manifest { run: header(&options.scenario), fail_outliers: options.fail_outliers, ..Manifest::default() };
     let dir = options.run.out.clone().unwrap_or_else(|| Path::new("runplan-results").join(&manifest.run.run_id));
     let scenario = Scenario::load(&options.scenario, &options.run.shaping.overrides());
-    scenario.iter().for_each(|scenario| secrets.extend(&scenario.secrets()));
+    secrets.extend(&scenario.as_ref().map_or_else(|mistake| mistake.secrets.clone(), Scenario::secrets));
     manifest.run.args.iter_mut().for_each(|argument| *argument = secrets.mask(argument).into());
     let scenario = scenario.map_err(|mistake| Stop { exit: Exit::Usage, message: mistake.to_string() });
     scenario.and_then(|scenario| options.attempt(&scenario, &dir, manifest.clone(), &secrets)).unwrap_or_else(|stop| {

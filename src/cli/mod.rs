@@ -34,12 +34,10 @@ pub fn main() -> ExitCode {
             Request::new(&scenario, options).run(|overrides, _| Scenario::load(&scenario, overrides))
         }
         Err(error) if !error.use_stderr() => error.print().map_or(Exit::Error, |()| Exit::Pass),
-        Err(error) => match arguments::out_among(std::env::args_os()) {
-            Some(out) => {
-                Request::new("", RunOptions { out: Some(out), ..RunOptions::default() }).refuse(error.to_string())
-            }
-            None => error.print().map_or(Exit::Usage, |()| Exit::Usage),
-        },
+        Err(error) => {
+            let out = arguments::out_among(std::env::args_os());
+            Request::new("", RunOptions { out, ..RunOptions::default() }).refuse(error.to_string())
+        }
     };
     exit.code().into()
 }
@@ -79,7 +77,11 @@ fn subcommand(command: Command) -> Exit {
 fn check(scenarios: &[String], options: &arguments::Shaping) -> Exit {
     let check = |name: &String| match Scenario::load(name, &options.overrides()) {
         Ok(scenario) => print(&format!("{}\n", scenario.secrets().mask(scenario.outline().trim_end()))),
-        Err(mistake) => complain(&options.secrets().mask(&mistake.to_string()), Exit::Usage),
+        Err(mistake) => {
+            let mut secrets = options.secrets();
+            secrets.extend(&mistake.secrets);
+            complain(&secrets.mask(&mistake.to_string()), Exit::Usage)
+        }
     };
     scenarios.iter().map(check).max_by_key(|exit| exit.code()).unwrap_or(Exit::Pass)
 }

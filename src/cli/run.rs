@@ -39,7 +39,10 @@ impl Request {
         let dir = std::path::absolute(&self.dir).unwrap_or_else(|_| self.dir.clone());
         let scenario = match load(&self.options.shaping.overrides(), &dir) {
             Ok(scenario) => scenario,
-            Err(mistake) => return self.refuse_with(refusal(mistake.to_string(), mistake.place.map(|place| *place))),
+            Err(mistake) => {
+                secrets.extend(&mistake.secrets);
+                return self.refuse_with(refusal(mistake.to_string(), mistake.place.map(|place| *place)), secrets);
+            }
         };
         let baseline = match self.options.shaping.baseline.as_deref().map(report::load).transpose() {
             Ok(summary) => summary.map(|summary| Baseline::new(summary.machine, summary.results)).unwrap_or_default(),
@@ -80,12 +83,12 @@ impl Request {
     }
 
     pub fn refuse(self, message: String) -> Exit {
-        self.refuse_with(refusal(message, None))
+        let secrets = self.options.shaping.secrets();
+        self.refuse_with(refusal(message, None), secrets)
     }
 
     /// Only a folder that was asked for gets a report of a run that never began.
-    fn refuse_with(self, verdict: Verdict) -> Exit {
-        let secrets = self.options.shaping.secrets();
+    fn refuse_with(self, verdict: Verdict, secrets: Secrets) -> Exit {
         let message = secrets.mask(&verdict.message).into_owned();
         match self.options.out.map(|out| Recorder::start(&out, self.header, secrets, self.presentation)) {
             Some(Ok(recorder)) => end_with(recorder, verdict, Exit::Usage),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 
-use crate::model::{SourceLine, SourceText};
+use crate::model::{Secrets, SourceLine, SourceText};
 
 /// How much of a long line is kept on each side of a place.
 const CONTEXT_BYTES: usize = 160;
@@ -17,6 +17,8 @@ pub struct Mistake {
     /// What is wrong and what to write, without the place.
     pub message: String,
     pub place: Option<Box<SourceLine>>,
+    /// Those that had been met by then. They are not yet masked in the other fields.
+    pub secrets: Secrets,
     rendered: String,
 }
 
@@ -24,7 +26,12 @@ impl Mistake {
     /// A mistake that has no line: a missing file, or an argument.
     pub(super) fn new(message: impl Into<String>) -> Self {
         let message = message.into();
-        Self { rendered: format!("error: {}", printable(&message)), message, place: None }
+        Self { rendered: format!("error: {}", printable(&message)), message, place: None, secrets: Secrets::default() }
+    }
+
+    pub(super) fn knowing(mut self, secrets: &Secrets) -> Self {
+        self.secrets.extend(secrets);
+        self
     }
 }
 
@@ -61,7 +68,7 @@ impl Place {
             Snippet::source(" ".repeat(cut) + &place.text).path(printable(&place.file)).line_start(place.line);
         let report = Level::ERROR.primary_title(printable(&message)).element(snippet.annotation(marked));
         let rendered = Renderer::plain().render(&[report]);
-        Mistake { message, place: Some(Box::new(place)), rendered }
+        Mistake { message, secrets: written_secrets(&place.text), place: Some(Box::new(place)), rendered }
     }
 
     fn start(&self) -> usize {
@@ -76,6 +83,21 @@ impl Place {
         let start = text[from..here].rfind(['\n', '\r']).map_or(from, |end| from + end + 1);
         start..text[here..to].find(['\n', '\r']).map_or(to, |end| here + end)
     }
+}
+
+/// The secrets among the `NAME: value` pairs of a line, which a mistake shows though it may not even be YAML.
+fn written_secrets(line: &str) -> Secrets {
+    let mut secrets = Secrets::default();
+    for (colon, _) in line.match_indices(':') {
+        let name = line[..colon].trim_end().rsplit([' ', '{', ',']).next().unwrap_or_default();
+        let rest = line[colon + 1..].trim_start();
+        let value = match rest.chars().next() {
+            Some(quote @ ('"' | '\'')) => rest[1..].split(quote).next(),
+            _ => rest.split([' ', ',', '}']).next(),
+        };
+        value.into_iter().filter(|value| !value.contains("${{")).for_each(|value| secrets.consider(name, value));
+    }
+    secrets
 }
 
 /// Names the first character that looks like syntax and is not, as in text from a web page.

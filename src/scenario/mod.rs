@@ -91,8 +91,12 @@ impl Scenario {
     }
 
     fn new(files: Files, overrides: &Overrides) -> Result<Self, Mistake> {
-        let document = files.documents[0].clone();
         let mut reading = Reading::start(files, overrides, None, false)?;
+        Self::validate(&mut reading).map_err(|mistake| mistake.knowing(&reading.expander.vars.secrets))
+    }
+
+    fn validate(reading: &mut Reading) -> Result<Self, Mistake> {
+        let document = reading.expander.files.documents[0].clone();
         let backend = match document.fields().get("backend") {
             Some(node) => {
                 let backend = reading.expander.filler.fill(node, Spot::open(&reading.scope))?.read()?;
@@ -110,14 +114,14 @@ impl Scenario {
         outline::steps(&mut outline, 1, &steps, &linker.entries);
         outline::group(&mut outline, 1, "finally:", |out| outline::steps(out, 2, &finally, &linker.entries));
         let judges_devices = linker.entries.iter().any(|entry| entry.is_kept && entry.links.judges_devices);
-        let Expander { files, filler, vars, .. } = reading.expander;
+        let Expander { files, filler, vars, overrides, .. } = &reading.expander;
         Ok(Self {
-            files,
-            overrides: overrides.clone(),
+            files: files.clone(),
+            overrides: (*overrides).clone(),
             backend,
             needs_devices: judges_devices || filler.needs_devices.get(),
             outline,
-            secrets: vars.secrets,
+            secrets: vars.secrets.clone(),
         })
     }
 
@@ -204,7 +208,8 @@ impl<'a> Reading<'a> {
     ) -> Result<Self, Mistake> {
         let filler = fill::Filler::default();
         let mut vars = Vars::new(overrides, setting)?;
-        let (scope, environment) = vars.top(&files.documents[0], &filler, is_lenient)?;
+        let (scope, environment) =
+            vars.top(&files.documents[0], &filler, is_lenient).map_err(|mistake| mistake.knowing(&vars.secrets))?;
         let expander = Expander {
             files,
             filler,

@@ -305,6 +305,33 @@ steps:
 }
 
 #[test]
+fn a_refusal_shows_no_secret() {
+    let bad_step = "steps: [{name: a, command: {run: x}, timeot: 1s}]";
+    let cases = [
+        ("steps: [{name: a, command: {run: x, env: {API_KEY: hunter2hunter2}}, timeot: 1s}]".into(), None, "timeot"),
+        (format!("{bad_step}\nenv:\n  API_KEY: 'my hunter2"), None, "API_KEY"),
+        ("vars: {api_key: hunter2hunter2}\nsteps: [{sleep: '${{ api_key }}'}]".into(), None, "`***` is not"),
+        (
+            "vars: {given: x}\nenv: {API_KEY: '${{ given }}'}\n".to_owned() + bad_step,
+            Some("--set=given=hunter2hunter2"),
+            "timeot",
+        ),
+    ];
+    for (scenario, set, message) in cases {
+        for command in [&["--out=out"][..], &["check"], &["fleet", "--slurm=n1", "--out=out"]] {
+            let runplan = host();
+            runplan.write("bad.yaml", &scenario);
+            runplan
+                .run(&[command, &["bad.yaml"], set.as_slice()].concat())
+                .exits(2)
+                .says(message)
+                .never_shows("hunter2");
+        }
+    }
+    host().run(&["quick", "api_key=hunter2hunter2"]).exits(2).says("api_key=***").never_shows("hunter2");
+}
+
+#[test]
 fn a_report_that_cannot_be_written_is_an_error_in_the_others() {
     for name in ["report.html", "checks.csv", "junit.xml"] {
         let blocks = format!("until rm -f out/{name} && mkdir out/{name}; do :; done");
