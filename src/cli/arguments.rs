@@ -228,7 +228,7 @@ pub fn command_line() -> Vec<String> {
 pub fn out_among(arguments: impl Iterator<Item = OsString>) -> Option<PathBuf> {
     let arguments: Vec<_> =
         arguments.map_while(|argument| argument.into_string().ok()).take_while(|argument| argument != "--").collect();
-    if arguments.get(1).is_some_and(|first| ["check", "report", "compare", "fleet"].contains(&first.as_str())) {
+    if arguments.get(1).is_some_and(|first| ["check", "report", "compare"].contains(&first.as_str())) {
         return None;
     }
     let joined = arguments.iter().find_map(|argument| argument.strip_prefix("--out="));

@@ -6,14 +6,15 @@ use std::{env, fs, io};
 
 use clap::{ArgGroup, Args, ValueHint};
 
-use super::arguments::RunOptions;
+use super::arguments::{RunOptions, Shaping, command_line, out_among};
 use super::run::{Request, header};
 use super::{complain, presentation, print};
 use crate::fleet::{
     Caller, Fleet, Kubernetes, KubernetesOptions, Limits, Order, Scheduler, Slurm, SlurmOptions, error, transfer, usage,
 };
-use crate::model::{Exit, Secrets, Span};
+use crate::model::{Exit, Header, Secrets, Span};
 use crate::report::fleet::{Manifest, Stop};
+use crate::report::refusal;
 use crate::scenario::Scenario;
 
 /// With no `--deadline`. runplan ends its own steps, so this is for a node that has frozen whole.
@@ -64,16 +65,18 @@ pub struct FleetOptions {
 
 pub fn run(options: FleetOptions) -> Exit {
     let mut secrets = options.run.shaping.secrets();
-    let mut manifest =
-        Manifest { run: header(&options.scenario), fail_outliers: options.fail_outliers, ..Manifest::default() };
-    let dir = options.run.out.clone().unwrap_or_else(|| Path::new("runplan-results").join(&manifest.run.run_id));
     let scenario = Scenario::load(&options.scenario, &options.run.shaping.overrides());
     secrets.extend(&scenario.as_ref().map_or_else(|mistake| mistake.secrets.clone(), Scenario::secrets));
-    manifest.run.args.iter_mut().for_each(|argument| *argument = secrets.mask(argument).into());
+    let run = masked_header(&options.scenario, &secrets);
+    let dir = options.run.out.clone().unwrap_or_else(|| Path::new("runplan-results").join(&run.run_id));
+    let manifest = Manifest { run, fail_outliers: options.fail_outliers, ..Manifest::default() };
     let scenario = scenario.map_err(|mistake| Stop { exit: Exit::Usage, message: mistake.to_string() });
     scenario.and_then(|scenario| options.attempt(&scenario, &dir, manifest.clone(), &secrets)).unwrap_or_else(|stop| {
         let stop = Stop { message: secrets.mask(&stop.message).into(), ..stop };
-        if options.run.out.is_some() && !options.resume && !options.dry_run {
+        if options.run.out.is_some() && !options.dry_run {
+            if options.resume {
+                return complain(&refusal::report_command(&dir, &manifest.run, &stop.message), stop.exit);
+            }
             // The refusal is what the user needs to hear, and may be about this very folder.
             if let Err(why) = Fleet::record_refusal(&dir, manifest, &stop)
                 && !stop.message.contains(&why.to_string())
@@ -83,6 +86,23 @@ pub fn run(options: FleetOptions) -> Exit {
         }
         complain(&stop.message, stop.exit)
     })
+}
+
+/// Refuses a command line that could not be parsed. It may be a misspelt `--resume`, so no result is moved aside.
+pub fn reject(error: &clap::Error) -> Exit {
+    let secrets = Shaping::default().secrets();
+    let message = secrets.mask(&error.to_string()).into_owned();
+    let is_dry = command_line().iter().any(|argument| argument == "--dry-run");
+    let message = match out_among(env::args_os()).filter(|_| !is_dry) {
+        Some(dir) => refusal::report_command(&dir, &masked_header("", &secrets), &message),
+        None => message,
+    };
+    complain(&message, Exit::Usage)
+}
+
+fn masked_header(scenario: &str, secrets: &Secrets) -> Header {
+    let header = header(&secrets.mask(scenario));
+    Header { args: header.args.iter().map(|argument| secrets.mask(argument).into()).collect(), ..header }
 }
 
 impl FleetOptions {

@@ -34,6 +34,7 @@ pub fn main() -> ExitCode {
             Request::new(&scenario, options).run(|overrides, _| Scenario::load(&scenario, overrides))
         }
         Err(error) if !error.use_stderr() => error.print().map_or(Exit::Error, |()| Exit::Pass),
+        Err(error) if std::env::args_os().nth(1).is_some_and(|first| first == "fleet") => fleet::reject(&error),
         Err(error) => {
             let out = arguments::out_among(std::env::args_os());
             Request::new("", RunOptions { out, ..RunOptions::default() }).refuse(error.to_string())

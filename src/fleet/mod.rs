@@ -56,7 +56,9 @@ impl Fleet<'_> {
         let targets = choose(scheduler)?;
         let (_lock, unfinished) = if self.resume {
             let (lock, earlier) = reports::reopen(self.dir).map_err(usage)?;
-            (lock, self.adopt(earlier)?)
+            let unfinished = self.adopt(earlier)?;
+            refusal::clear(self.dir);
+            (lock, unfinished)
         } else {
             (reports::claim(self.dir).map_err(error)?, Manifest::read(self.dir).ok().and_then(|old| old.unfinished))
         };

@@ -237,3 +237,28 @@ fn the_containerfile_copies_all_that_the_crate_is_built_from() {
     }
     assert!(recipe.contains(&format!("rust:{}-", env!("CARGO_PKG_RUST_VERSION"))));
 }
+
+/// A Slurm whose one node is drained, so that a fleet ends with nothing submitted.
+fn drained_slurm() -> Runplan {
+    let runplan = Runplan::new();
+    runplan.script("bin/sinfo", "echo 'n1|all*|drained|(null)|bad fan'");
+    runplan.script("bin/scontrol", "echo n1");
+    runplan.script("bin/scancel", "");
+    runplan.script("bin/squeue", "");
+    runplan.clone().env("PATH", runplan.path("bin"))
+}
+
+#[test]
+fn a_refused_command_turns_junit_red_and_leaves_the_results_for_resume() {
+    let runplan = drained_slurm();
+    let fleet = |more: &[&str]| runplan.run(&[&["fleet", "quick", "--slurm=n1", "--out=out"], more].concat());
+    assert!(fleet(&["--no-such"]).exits(2).read("junit.xml").contains("--no-such"));
+    let manifest: Value = serde_json::from_str(&fleet(&[]).exits(3).read("fleet.json")).unwrap();
+    let attempt = manifest["nodes"]["n1"]["attempt"].as_str().unwrap();
+    runplan.write("out/nodes/n1/journal.jsonl", Journal::healthy().text("n1", attempt));
+    for mistake in [&["--resum", "--set=api_key=hunter2hunter2"], &["--resume", "--set=gpus=3"]] {
+        assert!(fleet(&[&mistake[..], &["--dry-run"]].concat()).exits(2).read("junit.xml").contains("n1/"));
+        assert!(!fleet(mistake).exits(2).never_shows("hunter2").junit_is_green());
+        assert!(fleet(&["--resume"]).exits(0).node("n1", "pass", "").junit_is_green());
+    }
+}
