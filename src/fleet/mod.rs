@@ -128,6 +128,8 @@ impl Fleet<'_> {
                 text::line(&difference)
             )));
         }
+        // Or else a node that failed as an outlier would pass without having been run again.
+        self.manifest.fail_outliers |= earlier.fail_outliers;
         self.manifest.nodes = earlier.nodes;
         Ok(earlier.unfinished)
     }

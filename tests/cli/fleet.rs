@@ -262,3 +262,11 @@ fn a_refused_command_turns_junit_red_and_leaves_the_results_for_resume() {
         assert!(fleet(&["--resume"]).exits(0).node("n1", "pass", "").junit_is_green());
     }
 }
+
+#[test]
+fn resume_keeps_failing_outliers() {
+    let runplan = drained_slurm();
+    let fleet = |option| runplan.run(&["fleet", "quick", "--slurm=n1", "--out=out", option]).exits(3);
+    fleet("--fail-outliers");
+    assert!(fleet("--resume").read("fleet.json").contains("\"fail_outliers\": true"));
+}
