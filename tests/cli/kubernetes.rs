@@ -190,6 +190,22 @@ fn an_interrupt_removes_the_jobs_and_a_failing_server_loses_nothing() {
 
 #[test]
 #[ignore = "needs Kubernetes"]
+fn the_next_fleet_removes_the_secret_of_one_that_was_killed() {
+    let site = Site::new("killed", "restricted");
+    site.faulty_node("k1", "deaf");
+    let fleet = site.fleet([vec!["fleet".into(), "--out=out".into()], write_echo_scenario(&site.runplan)].concat());
+    let run = site.runplan.start(&words(&fleet, &[]));
+    wait_until("the job", || !site.names("jobs").is_empty());
+    run.signal(Signal::KILL);
+    run.wait();
+    assert_ne!(site.names("secrets"), "");
+    let plain = site.fleet(site.runplan.waiting_fleet(&[]));
+    site.runplan.run(&words(&plain, &["--start-limit=1s"])).exits(3);
+    assert_eq!(site.names("secrets,configmaps"), "");
+}
+
+#[test]
+#[ignore = "needs Kubernetes"]
 fn the_init_container_keeps_work_off_a_bad_gpu() {
     let site = Site::new("init", "baseline");
     site.node("f1").node("f2");

@@ -189,8 +189,12 @@ impl Scheduler for Kubernetes {
 
     fn withdraw(&self, attempt: &str) -> Result<(), String> {
         // Secrets are asked for only by a fleet that has some, since the user may have no right to them.
-        let kinds =
-            if self.objects.order.secret_env.is_empty() { "jobs,configmaps" } else { "jobs,configmaps,secrets" };
+        let order = &self.objects.order;
+        let kinds = if order.secret_env.is_empty() { "jobs,configmaps" } else { "jobs,configmaps,secrets" };
+        if order.secret_env.is_empty() && attempt != order.attempt {
+            // The fleet that was killed may have had one.
+            let _ = self.kubectl(&["delete", "secrets", &of_attempt(attempt), "--wait=false"]);
+        }
         let arguments = ["delete", kinds, &of_attempt(attempt), "--wait=false"];
         let deleted = self.caller.insist(|| self.kubectl(&arguments));
         deleted.map(drop).map_err(|why| format!("{why}. Remove them with: {}", spell(&self.command(&arguments))))
