@@ -67,7 +67,9 @@ pub fn run(options: FleetOptions) -> Exit {
     let mut secrets = options.run.shaping.secrets();
     let scenario = Scenario::load(&options.scenario, &options.run.shaping.overrides());
     secrets.extend(&scenario.as_ref().map_or_else(|mistake| mistake.secrets.clone(), Scenario::secrets));
-    let run = masked_header(&options.scenario, &secrets);
+    let mut run = header(&secrets.mask(&options.scenario));
+    // As for one run, a refused scenario has not said which of the arguments are secret.
+    run.args = run.args.iter().filter(|_| scenario.is_ok()).map(|argument| secrets.mask(argument).into()).collect();
     let dir = options.run.out.clone().unwrap_or_else(|| Path::new("runplan-results").join(&run.run_id));
     let manifest = Manifest { run, fail_outliers: options.fail_outliers, ..Manifest::default() };
     let scenario = scenario.map_err(|mistake| Stop { exit: Exit::Usage, message: mistake.to_string() });
@@ -94,15 +96,10 @@ pub fn reject(error: &clap::Error) -> Exit {
     let message = secrets.mask(&error.to_string()).into_owned();
     let is_dry = command_line().iter().any(|argument| argument == "--dry-run");
     let message = match out_among(env::args_os()).filter(|_| !is_dry) {
-        Some(dir) => refusal::report_command(&dir, &masked_header("", &secrets), &message),
+        Some(dir) => refusal::report_command(&dir, &Header { args: Vec::new(), ..header("") }, &message),
         None => message,
     };
     complain(&message, Exit::Usage)
-}
-
-fn masked_header(scenario: &str, secrets: &Secrets) -> Header {
-    let header = header(&secrets.mask(scenario));
-    Header { args: header.args.iter().map(|argument| secrets.mask(argument).into()).collect(), ..header }
 }
 
 impl FleetOptions {

@@ -88,7 +88,9 @@ impl Request {
     }
 
     /// Only a folder that was asked for gets a report of a run that never began.
-    fn refuse_with(self, verdict: Verdict, secrets: Secrets) -> Exit {
+    fn refuse_with(mut self, verdict: Verdict, secrets: Secrets) -> Exit {
+        // A scenario that was not read to its end has not said which of its vars are secret.
+        self.header.args.clear();
         let message = secrets.mask(&verdict.message).into_owned();
         match self.options.out.map(|out| Recorder::start(&out, self.header, secrets, self.presentation)) {
             Some(Ok(recorder)) => end_with(recorder, verdict, Exit::Usage),

@@ -186,9 +186,11 @@ fn variable(text: &str) -> Value {
 
 /// Reads `NAME=VALUE`. The value is YAML, and never a template.
 fn read_set(argument: &str) -> Result<(&str, Value), Mistake> {
-    let (name, text) = argument
-        .split_once('=')
-        .ok_or_else(|| Mistake::new(format!("--set {argument}: write it as `--set NAME=VALUE`")))?;
+    let (name, text) = argument.split_once('=').ok_or_else(|| {
+        // Whatever follows the name may be a secret.
+        let name = argument.split([' ', ':']).next().unwrap_or_default();
+        Mistake::new(format!("--set {name}: write it as `--set NAME=VALUE`"))
+    })?;
     // Only quotes and brackets ask for YAML's syntax: `a: b` and `#1` are the texts that they look like.
     if !text.trim_start().starts_with(['\'', '"', '[', '{']) {
         return Ok((name.trim(), Value::plain(text)));

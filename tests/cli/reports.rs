@@ -316,6 +316,12 @@ fn a_refusal_shows_no_secret() {
             Some("--set=given=hunter2hunter2"),
             "timeot",
         ),
+        (
+            "vars: {given: x}\nsteps: [slep: 1s, command: {run: x, env: {API_KEY: '${{ given }}'}}]".into(),
+            Some("--set=given=hunter2hunter2"),
+            "slep",
+        ),
+        ("vars: {api_key: x}\nsteps: [sleep: 1s]".into(), Some("--set=api_key: hunter2hunter2"), "NAME=VALUE"),
     ];
     for (scenario, set, message) in cases {
         for command in [&["--out=out"][..], &["check"], &["fleet", "--slurm=n1", "--out=out"]] {
