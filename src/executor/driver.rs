@@ -7,8 +7,6 @@ use std::sync::atomic::AtomicBool;
 use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::time::{Duration, Instant};
 
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
-
 use super::links::{Links, Wake};
 use super::outbox::{Action, Input};
 use super::{Death, Options, Run};
@@ -37,10 +35,7 @@ pub struct Signals {
 
 impl Signals {
     pub fn catch() -> io::Result<Self> {
-        // Under `nohup`, a closing terminal is no interrupt.
-        let ignored = procfs::process::Process::myself().and_then(|me| me.status()).map_or(0, |status| status.sigign);
-        let hangup = (ignored & (1 << (SIGHUP - 1)) == 0).then_some(SIGHUP);
-        let mut signals = signal_hook::iterator::Signals::new([SIGINT, SIGTERM].into_iter().chain(hangup))?;
+        let mut signals = signal_hook::iterator::Signals::new(crate::process::interrupts())?;
         // A file that outgrows its limit is then a failed write, and a parent that ignores its
         // children's exits does not hide ours from us.
         for signal in [signal_hook::consts::SIGXFSZ, signal_hook::consts::SIGCHLD] {

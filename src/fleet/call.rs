@@ -9,7 +9,6 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use crate::report::text;
 
@@ -28,9 +27,7 @@ pub struct Caller {
 impl Caller {
     pub fn catching_interrupts() -> io::Result<Self> {
         let signal = Arc::new(AtomicUsize::new(0));
-        // Under `nohup`, a closing terminal is no interrupt.
-        let hangup = (!crate::process::is_ignored(SIGHUP)).then_some(SIGHUP);
-        for number in [SIGINT, SIGTERM].into_iter().chain(hangup) {
+        for number in crate::process::interrupts() {
             signal_hook::flag::register_usize(number, signal.clone(), number as usize)?;
         }
         Ok(Self { signal })

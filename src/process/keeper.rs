@@ -91,9 +91,7 @@ fn run(launch: &Launch, orders: Receiver<Order>, report: &(dyn Fn(Report) + Sync
 /// Turns orders and signals into inputs. These threads end with the process.
 fn listen(orders: Receiver<Order>, inputs: &Sender<Input>) -> io::Result<()> {
     // Catching XFSZ turns a limit on the log's size into a failed write.
-    let wanted = [SIGCHLD, SIGINT, SIGTERM, SIGHUP, SIGXFSZ];
-    let mut signals =
-        Signals::new(wanted.into_iter().filter(|&signal| signal != SIGHUP || !spawn::is_ignored(signal)))?;
+    let mut signals = Signals::new(spawn::interrupts().chain([SIGCHLD, SIGXFSZ]))?;
     let sender = inputs.clone();
     thread::Builder::new()
         .spawn(move || signals.forever().try_for_each(|signal| sender.send(Input::Signal(signal))))?;

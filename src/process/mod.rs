@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use crate::model::{Num, Secrets};
 
 pub use keeper::{KILL_PATIENCE, keep};
-pub use spawn::is_ignored;
+pub use spawn::interrupts;
 pub use tree::{adopt_orphans, kill_orphans};
 
 /// Everything that a keeper needs to run one command.

@@ -85,8 +85,12 @@ pub fn unblock_signals() {
     }
 }
 
-/// Whether this process was told to ignore `signal`, as `nohup` does with HUP.
-pub fn is_ignored(signal: i32) -> bool {
+/// The signals that interrupt this process. Under `nohup`, a closing terminal is not one.
+pub fn interrupts() -> impl Iterator<Item = i32> {
+    [libc::SIGINT, libc::SIGTERM].into_iter().chain((!is_ignored(libc::SIGHUP)).then_some(libc::SIGHUP))
+}
+
+fn is_ignored(signal: i32) -> bool {
     // SAFETY: with no new action, the call only fills in a struct for which zeroes are valid.
     unsafe {
         let mut action: libc::sigaction = std::mem::zeroed();
