@@ -192,6 +192,13 @@ pub struct Selftest {
     pub options: RunOptions,
 }
 
+impl RunOptions {
+    /// Where the results of this run go.
+    pub fn folder(&self, run_id: &str) -> PathBuf {
+        self.out.clone().unwrap_or_else(|| PathBuf::from("runplan-results").join(run_id))
+    }
+}
+
 impl Shaping {
     pub fn overrides(&self) -> Overrides {
         Overrides {

@@ -70,7 +70,7 @@ pub fn run(options: FleetOptions) -> Exit {
     let mut run = header(&secrets.mask(&options.scenario));
     // As for one run, a refused scenario has not said which of the arguments are secret.
     run.args = run.args.iter().filter(|_| scenario.is_ok()).map(|argument| secrets.mask(argument).into()).collect();
-    let dir = options.run.out.clone().unwrap_or_else(|| Path::new("runplan-results").join(&run.run_id));
+    let dir = options.run.folder(&run.run_id);
     let manifest = Manifest { run, fail_outliers: options.fail_outliers, ..Manifest::default() };
     let scenario = scenario.map_err(|mistake| Stop { exit: Exit::Usage, message: mistake.to_string() });
     scenario.and_then(|scenario| options.attempt(&scenario, &dir, manifest.clone(), &secrets)).unwrap_or_else(|stop| {

@@ -29,7 +29,7 @@ pub struct Request {
 impl Request {
     pub fn new(scenario: &str, options: RunOptions) -> Self {
         let (started, header) = (monotonic(), header(scenario));
-        let dir = options.out.clone().unwrap_or_else(|| Path::new("runplan-results").join(&header.run_id));
+        let dir = options.folder(&header.run_id);
         Self { presentation: presentation(), planting: None, options, header, started, dir }
     }
 

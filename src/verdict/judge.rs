@@ -225,9 +225,8 @@ impl Judge<'_> {
             (_, Kind::Command, _) => verdict(Status::Pass, ""),
             (_, Kind::Monitor, _) if evidence.figures.has_a_value() => verdict(Status::Pass, ""),
             (_, _, Some((count @ 1.., what))) => {
-                let mismatches = Reference { origin: Origin::Own, metric: "mismatches".into(), statistic: None };
                 let count = crate::model::grouped(*count);
-                match evidence.figures.resolve(&mismatches) {
+                match gpu::figure(evidence, "mismatches") {
                     Ok(0.0) => verdict(Status::Pass, &format!("no mismatch in {count} verified {what}")),
                     _ => verdict(Status::Pass, &format!("{count} {what} were checked")),
                 }
