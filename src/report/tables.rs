@@ -37,10 +37,6 @@ pub fn check_rows(summary: &Summary) -> impl Iterator<Item = Row<'_>> {
     })
 }
 
-pub fn metric_rows(summary: &Summary) -> impl Iterator<Item = Row<'_>> {
-    summary.results.iter().flat_map(|result| result.metrics.iter().map(|each| metric_row(&result.step, each)))
-}
-
 fn metric_row<'a>(step: &'a str, measurement: &'a Measurement) -> Row<'a> {
     vec![
         text::cell(step),

@@ -67,7 +67,6 @@ impl Standin {
 pub struct Call {
     /// Seconds since 1970.
     pub time: f64,
-    pub pid: u32,
     /// The caller's role: `survey`, `sampler:gpu0`, `matmul:gpu1`.
     pub process: String,
     /// Absent for a call on the machine as a whole.
@@ -75,8 +74,6 @@ pub struct Call {
     pub name: String,
     /// Counts from 1, over all processes, for each name and GPU.
     pub number: u64,
-    /// `ok`, or what was done to it.
-    pub sabotage: String,
 }
 
 impl Runplan {
@@ -90,15 +87,13 @@ impl Runplan {
     pub fn calls(&self) -> Vec<Call> {
         let parse = |line: &str| {
             let fields = Vec::from_iter(line.splitn(7, ' '));
-            let [time, pid, gpu, name, number, sabotage, process] = fields[..] else { return None };
+            let [time, _pid, gpu, name, number, _sabotage, process] = fields[..] else { return None };
             Some(Call {
                 time: time.parse().ok()?,
-                pid: pid.parse().ok()?,
                 process: process.into(),
                 gpu: gpu.parse().ok(),
                 name: name.into(),
                 number: number.parse().ok()?,
-                sabotage: sabotage.into(),
             })
         };
         self.read("standin/trace").lines().filter_map(parse).collect()
