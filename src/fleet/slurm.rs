@@ -149,6 +149,24 @@ impl Slurm {
         self.ask("scancel", &[&[of_attempt(attempt).as_str()], arguments].concat()).map(drop)
     }
 
+    /// Interrupts each node's runplan, which then stops its own commands. A plain `scancel` signals every process
+    /// of a job, and a command that died of it would count as failed.
+    fn wind_up(&self, attempt: &str) -> Result<(), String> {
+        let _ = self.scancel(attempt, &["--state=PENDING"]);
+        self.scancel(attempt, &["--state=RUNNING", "--batch", "--signal=TERM"])
+    }
+
+    fn any_running(&self, attempt: &str) -> Result<bool, String> {
+        Ok(self.jobs(attempt)?.values().any(|job| job.state == State::Running))
+    }
+
+    fn wait_until_gone(&self, attempt: &str) {
+        let started = Instant::now();
+        while started.elapsed() < LEAVING && !self.caller.is_interrupted() && self.any_running(attempt) == Ok(true) {
+            self.caller.sleep(Duration::from_millis(500));
+        }
+    }
+
     fn jobs(&self, attempt: &str) -> Result<HashMap<String, Job>, String> {
         let format = "--Format=JobID:|,ReqNodes:|,State:|,exit_code:|,Reason:|";
         let listing = self.ask("squeue", &["--noheader", "--all", "--states=all", &of_attempt(attempt), format])?;
@@ -297,23 +315,21 @@ impl Scheduler for Slurm {
         self.ask("scancel", &jobs.iter().map(|job| job.id.as_str()).collect::<Vec<_>>()).map(drop)
     }
 
-    /// A plain `scancel` signals every process of a job, and a command that died of it would count as failed.
     fn interrupt(&self) -> Duration {
-        let _ = self.scancel(&self.order.attempt, &["--state=PENDING"]);
-        let signalled = self.scancel(&self.order.attempt, &["--state=RUNNING", "--batch", "--signal=TERM"]);
-        signalled.map_or(Duration::ZERO, |()| WINDING_UP)
+        self.wind_up(&self.order.attempt).map_or(Duration::ZERO, |()| WINDING_UP)
     }
 
     fn withdraw(&self, attempt: &str) -> Result<(), String> {
         let _ = fs::remove_dir_all(self.job_dir(attempt));
+        if self.caller.insist(|| self.any_running(attempt)) == Ok(true)
+            && self.caller.insist(|| self.wind_up(attempt)).is_ok()
+        {
+            self.wait_until_gone(attempt);
+        }
         self.caller
             .insist(|| self.scancel(attempt, &[]))
             .map_err(|why| format!("{why}. Cancel them with: scancel {}", of_attempt(attempt)))?;
-        let started = Instant::now();
-        let is_running = |jobs: HashMap<String, Job>| jobs.values().any(|job| job.state == State::Running);
-        while started.elapsed() < LEAVING && !self.caller.is_interrupted() && self.jobs(attempt).is_ok_and(is_running) {
-            self.caller.sleep(Duration::from_millis(500));
-        }
+        self.wait_until_gone(attempt);
         Ok(())
     }
 }
